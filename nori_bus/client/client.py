@@ -53,6 +53,7 @@ class Client:
         self._link = Link(Destination(zmq.Context(), node, credentials))
         self._control = Control(self.robot)
         self._publisher = Publisher(self._control)
+        self.sender = self._publisher.sender  # as in `Source.sender`: tells our own messages from another's
         self._caller = Caller(self._link)
         self._link.add(self._control)
         self._link.add(self._publisher)

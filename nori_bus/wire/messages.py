@@ -199,6 +199,7 @@ class Description(Answer, kw_only=True):
     pub_port: int  # where plain PUB sockets connect
     max_age_s: float
     max_skew_s: float
+    early_meta: Meta | None = None  # while loading: what the adapter knew before it read its weights
 
 
 class Statistics(Answer, kw_only=True):
@@ -243,6 +244,7 @@ class Timing(_Fields, kw_only=True):
     decode_ms: float
     compute_ms: float
     batch_size: int = 1  # calls that shared these two times
+    upload_ms: float = 0.0  # the wait for frames that were still on their way; `queue_ms` starts after it
 
 
 class Outcome(Answer, kw_only=True):
