@@ -12,9 +12,9 @@ from benchmarks.virtual import Clock, VirtualNodes
 from nori_bus.cli.options import adapter_settings, model_options
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.runner import Runner
-from nori_bus.robot.binding import Arm
-from nori_bus.robot.player import Playback, Player
-from nori_bus.robot.tick import Tick
+from nori_bus.robot.config.binding import Arm
+from nori_bus.robot.control.tick import Tick
+from nori_bus.robot.sources.player import Playback, Player
 from nori_bus.sim import POLICY
 from nori_bus.sim.demo import play_episode
 from nori_bus.sim.driver import SimDriver

@@ -11,13 +11,13 @@ from nori_bus import BusError, Chunk, Driver, Image, Meta
 from nori_bus.client.inputs import to_state
 from nori_bus.client.latch import Latch
 from nori_bus.policy.runner import Runner
-from nori_bus.robot.binding import Arm
-from nori_bus.robot.loop import Loop, limits_for
-from nori_bus.robot.nodes import Nodes
-from nori_bus.robot.pilot import Reply
-from nori_bus.robot.player import Playback
-from nori_bus.robot.profile import Profile
-from nori_bus.robot.tick import Ask
+from nori_bus.robot.config.binding import Arm
+from nori_bus.robot.config.profile import Profile
+from nori_bus.robot.control.loop import Loop, limits_for
+from nori_bus.robot.control.pilot import Reply
+from nori_bus.robot.control.tick import Ask
+from nori_bus.robot.sources.nodes import Nodes
+from nori_bus.robot.sources.player import Playback
 from nori_bus.wire.images import ImageLike
 from nori_bus.wire.messages import Call, Source
 

@@ -43,7 +43,7 @@ def demo(
     as_json: bool,
 ) -> None:
     """Drive a simulated arm with a learned policy, over the encrypted bus."""
-    from nori_bus.robot.report import spread
+    from nori_bus.robot.control.report import spread
     from nori_bus.sim.demo import DelayedNodes, play_episode, private_bus, ready_loop
     from nori_bus.sim.film import FilmedDriver, FilmedEpisode, write_gif
 

@@ -17,7 +17,7 @@ from nori_bus.terminal import has_terminal
 
 if TYPE_CHECKING:
     from nori_bus.robot.driver import Driver
-    from nori_bus.robot.player import Playback
+    from nori_bus.robot.sources.player import Playback
 
 log = logging.getLogger(__name__)
 
@@ -89,18 +89,18 @@ def robot(**given: Any) -> None:
     Any key stops it, with or without a node. That is no substitute for a hardware stop.
     """
     from nori_bus import Client
-    from nori_bus.robot import command
-    from nori_bus.robot.calibration import load_calibration
-    from nori_bus.robot.console import Console
-    from nori_bus.robot.loop import Loop, limits_for
-    from nori_bus.robot.nodes import Nodes
-    from nori_bus.robot.profile import load_profile
-    from nori_bus.robot.report import EventLog
-    from nori_bus.robot.run import Run
+    from nori_bus.robot import app
+    from nori_bus.robot.config.calibration import load_calibration
+    from nori_bus.robot.config.profile import load_profile
+    from nori_bus.robot.control.loop import Loop, limits_for
+    from nori_bus.robot.control.report import EventLog
+    from nori_bus.robot.operator.console import Console
+    from nori_bus.robot.operator.episodes import Run
+    from nori_bus.robot.sources.nodes import Nodes
 
     profile = load_profile(given["profile"]) if given["profile"] is not None else None
     calibration = given["calibration"] and load_calibration(given["calibration"])
-    arms = command.parse_arms(given["arms"], given["task"], given["joints"], given["cameras"], calibration)
+    arms = app.parse_arms(given["arms"], given["task"], given["joints"], given["cameras"], calibration)
     driver = _driver(given)
 
     with ExitStack() as stack:
@@ -113,7 +113,7 @@ def robot(**given: Any) -> None:
             from nori_bus.recording.flight import FlightRecorder
 
             recorders.append(stack.enter_context(closing(FlightRecorder(given["flight_recorder"], clients[0].robot))))
-        torque = stack.enter_context(command.connected(driver))
+        torque = stack.enter_context(app.connected(driver))
         limits = limits_for(driver, profile)
         nodes = stack.enter_context(closing(Nodes(clients)))
         console = stack.enter_context(Console().attached(nodes.latch))
@@ -123,8 +123,8 @@ def robot(**given: Any) -> None:
         loop.max_side_px = given["max_side_px"]
         loop.pilot.bind(meta)
         if given["dry_run"]:
-            return _show_dry_run(command.dry_run(loop, console), given["as_json"])
-        command.check_before_motion(loop, console)
+            return _show_dry_run(app.dry_run(loop, console), given["as_json"])
+        app.check_before_motion(loop, console)
         needs_a_go = driver.is_real and not given["start"]
         is_held = given["held"] or (needs_a_go and not has_terminal())
         if is_held:
@@ -132,7 +132,7 @@ def robot(**given: Any) -> None:
         run = Run(loop, console, waits_for_enter=needs_a_go and not is_held)
         log.info("the robot is ready")  # `nori-bus launch` waits for these words
         torque.may_be_released = run.run(given["episodes"], given["episode_s"])
-    _show_summary(command.summary(run, loop), given["as_json"])
+    _show_summary(app.summary(run, loop), given["as_json"])
 
 
 def _driver(given: Mapping[str, Any]) -> "Driver":
@@ -145,7 +145,7 @@ def _driver(given: Mapping[str, Any]) -> "Driver":
 
 
 def _playback(driver: "Driver", given: Mapping[str, Any]) -> "Playback":
-    from nori_bus.robot.player import Playback
+    from nori_bus.robot.sources.player import Playback
 
     return Playback(
         rate_hz=given["rate_hz"] or driver.rate_hz,

@@ -19,7 +19,7 @@ from nori_bus.client.inputs import to_state
 from nori_bus.errors import BusError, printable
 from nori_bus.recording.reader import rough_bytes
 from nori_bus.recording.writer import RecordingWriter
-from nori_bus.robot.tick import Arrival, Tick
+from nori_bus.robot.control.tick import Arrival, Tick
 from nori_bus.wire.images import Image
 from nori_bus.wire.messages import Message
 from nori_bus.wire.topics import camera_topic

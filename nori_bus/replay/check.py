@@ -15,7 +15,7 @@ from nori_bus.replay.gates import DEFAULT_TOLERANCE, Finding, Gates, Judge
 from nori_bus.replay.policies import Policy, columns, fitted
 from nori_bus.replay.report import Joint, Report, Side
 from nori_bus.replay.sources import Case, Source
-from nori_bus.robot.binding import units_differ
+from nori_bus.robot.config.binding import units_differ
 from nori_bus.wire.messages import Call
 from nori_bus.wire.meta import Meta
 

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from nori_bus.robot.binding import Arm, Binding, Body
-from nori_bus.robot.calibration import load_calibration
-from nori_bus.robot.limits import Limits, Verdict
-from nori_bus.robot.profile import load_profile
+from nori_bus.robot.config.binding import Arm, Binding, Body
+from nori_bus.robot.config.calibration import load_calibration
+from nori_bus.robot.config.profile import load_profile
+from nori_bus.robot.control.limits import Limits, Verdict
 from nori_bus.wire.arrays import Floats
 from nori_bus.wire.meta import Meta
 

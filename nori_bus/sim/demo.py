@@ -12,13 +12,13 @@ from nori_bus.client.client import Client
 from nori_bus.errors import BusError
 from nori_bus.keys.folder import KeyFolder
 from nori_bus.node.process import NodeProcess
-from nori_bus.robot.binding import Arm
-from nori_bus.robot.loop import Loop, limits_for
-from nori_bus.robot.nodes import Nodes
-from nori_bus.robot.pilot import Reply
-from nori_bus.robot.player import Playback
-from nori_bus.robot.report import EventLog
-from nori_bus.robot.tick import Ask
+from nori_bus.robot.config.binding import Arm
+from nori_bus.robot.control.loop import Loop, limits_for
+from nori_bus.robot.control.pilot import Reply
+from nori_bus.robot.control.report import EventLog
+from nori_bus.robot.control.tick import Ask
+from nori_bus.robot.sources.nodes import Nodes
+from nori_bus.robot.sources.player import Playback
 from nori_bus.sim.driver import SimDriver
 from nori_bus.wire.messages import Chunk
 

@@ -107,7 +107,7 @@ class _Observer:
 
 def attend_every_loop(trace):
     """So that the robot is the real `nori-bus robot` command, with one more observer."""
-    from nori_bus.robot.loop import Loop
+    from nori_bus.robot.control.loop import Loop
 
     construct = Loop.__init__
 

@@ -12,7 +12,7 @@ from nori_bus.recording.flight import FlightRecorder
 from nori_bus.recording.reader import Recording
 from nori_bus.recording.summary import summarise
 from nori_bus.recording.writer import RecordingWriter
-from nori_bus.robot.tick import Event, Tick
+from nori_bus.robot.control.tick import Event, Tick
 from tests.support.bus import refused, solid
 from tests.support.commands import REACH_POLICY, Child, bus_variables
 from tests.support.docs import documented_command

@@ -9,9 +9,9 @@ from nori_bus import Adapter, BusError, Driver, Meta, Reading
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.matching import short_joint_name
 from nori_bus.policy.runner import Runner
-from nori_bus.robot.binding import Arm
-from nori_bus.robot.player import Playback
-from nori_bus.robot.profile import JointLimits, Profile
+from nori_bus.robot.config.binding import Arm
+from nori_bus.robot.config.profile import JointLimits, Profile
+from nori_bus.robot.sources.player import Playback
 
 JOINTS = ("lift", "gripper")
 

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from nori_bus.robot.binding import Arm
-from nori_bus.robot.calibration import load_calibration
-from nori_bus.robot.command import parse_arms
-from nori_bus.robot.profile import load_profile
+from nori_bus.robot.app import parse_arms
+from nori_bus.robot.config.binding import Arm
+from nori_bus.robot.config.calibration import load_calibration
+from nori_bus.robot.config.profile import load_profile
 from tests.robot.bench import JOINTS, Bench, policy, profile_for, ramp
 from tests.support import bus
 from tests.support.bus import refused

@@ -6,8 +6,8 @@ import numpy as np
 
 from nori_bus.cli.robot import robot
 from nori_bus.node.process import NodeProcess
-from nori_bus.robot.calibration import load_calibration
-from nori_bus.robot.profile import load_profile
+from nori_bus.robot.config.calibration import load_calibration
+from nori_bus.robot.config.profile import load_profile
 from tests.support.adapters import Script
 from tests.support.commands import ROOT, Child, bus_variables, nori_bus
 from tests.support.docs import documented_block, documented_command

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from nori_bus.robot.guard import APPROACH_SPEED
-from nori_bus.robot.limits import Limits
+from nori_bus.robot.control.guard import APPROACH_SPEED
+from nori_bus.robot.control.limits import Limits
 from nori_bus.wire.messages import Task
 from tests.robot.bench import JOINTS, Bench, policy, profile_for, ramp
 from tests.support.bus import refused

@@ -6,10 +6,10 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from nori_bus.robot.binding import Arm
-from nori_bus.robot.loop import Loop, limits_for
-from nori_bus.robot.nodes import Nodes
-from nori_bus.robot.player import Playback
+from nori_bus.robot.config.binding import Arm
+from nori_bus.robot.control.loop import Loop, limits_for
+from nori_bus.robot.sources.nodes import Nodes
+from nori_bus.robot.sources.player import Playback
 from tests.robot.bench import JOINTS, Toy, profile_for, ramp
 from tests.support.adapters import Script
 from tests.support.bus import free_port, refused

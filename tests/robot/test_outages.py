@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from nori_bus import BusError
-from nori_bus.robot.command import dry_run
-from nori_bus.robot.console import Console
+from nori_bus.robot.app import dry_run
+from nori_bus.robot.operator.console import Console
 from tests.robot.bench import Bench, policy, ramp
 from tests.support.bus import refused
 

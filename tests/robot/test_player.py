@@ -105,7 +105,7 @@ def test_a_lagging_arm_has_its_seams_measured_and_faded_but_not_its_grippers():
 
 def test_importing_the_robot_side_leaves_logging_alone_and_loads_no_torch():
     code = (
-        "import logging, sys, nori_bus.robot.command, nori_bus.sim.demo; root = logging.getLogger();"
+        "import logging, sys, nori_bus.robot.app, nori_bus.sim.demo; root = logging.getLogger();"
         "assert (root.handlers, root.level) == ([], logging.WARNING) and 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from nori_bus.robot.console import Console
-from nori_bus.robot.report import EventLog
-from nori_bus.robot.run import Run
+from nori_bus.robot.control.report import EventLog
+from nori_bus.robot.operator.console import Console
+from nori_bus.robot.operator.episodes import Run
 from nori_bus.wire.messages import Stop
 from tests.robot.bench import JOINTS, Bench, profile_for
 
@@ -131,7 +131,7 @@ def test_f_saves_the_flight_record_and_does_not_stop():
 
 def test_a_repeated_warning_is_logged_now_and_then_and_hides_no_other(monkeypatch):
     lines, sitting = [], Sitting()
-    monkeypatch.setattr("nori_bus.robot.report.log.log", lambda level, form, *parts: lines.append(form % parts))
+    monkeypatch.setattr("nori_bus.robot.control.report.log.log", lambda level, form, *parts: lines.append(form % parts))
     sitting.nodes.tamper = lambda chunk: chunk.warnings.append("the state is \x1b[31modd")
     sitting.latency_s = 0.8
     sitting.loop.observers.append(EventLog())

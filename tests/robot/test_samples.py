@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from nori_bus.robot.calibration import load_calibration
-from nori_bus.robot.profile import load_profile
+from nori_bus.robot.config.calibration import load_calibration
+from nori_bus.robot.config.profile import load_profile
 
 SAMPLES = Path(__file__).with_name("samples")
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.robot.binding import Arm
-from nori_bus.robot.calibration import Calibration
-from nori_bus.robot.console import Console
+from nori_bus.robot.config.binding import Arm
+from nori_bus.robot.config.calibration import Calibration
+from nori_bus.robot.control.guard import why_unbelievable
+from nori_bus.robot.control.loop import Loop
 from nori_bus.robot.driver import Driver
-from nori_bus.robot.guard import why_unbelievable
-from nori_bus.robot.loop import Loop
-from nori_bus.robot.run import Run
-from nori_bus.robot.session import named
+from nori_bus.robot.operator.console import Console
+from nori_bus.robot.operator.episodes import Run
+from nori_bus.robot.sources.session import named
 from nori_bus.wire.topics import check_name
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ import msgspec
 
 from nori_bus.errors import BusError, listing, printable
 from nori_bus.policy.matching import short_joint_name
-from nori_bus.robot import files
+from nori_bus.robot.config import files
 
 _SHIPPED = Path(__file__).with_name("profiles")
 

@@ -6,14 +6,14 @@ import numpy as np
 
 from nori_bus.client.latch import Latch
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.robot.binding import Arm, Binding, Body
+from nori_bus.robot.config.binding import Arm, Binding, Body
+from nori_bus.robot.control.guard import Guard
+from nori_bus.robot.control.limits import Limits, Mask, Values
+from nori_bus.robot.control.report import Report
+from nori_bus.robot.control.tick import Ask, Event, Tick
 from nori_bus.robot.driver import Reading
-from nori_bus.robot.guard import Guard
-from nori_bus.robot.limits import Limits, Mask, Values
-from nori_bus.robot.player import Playback
-from nori_bus.robot.report import Report
-from nori_bus.robot.session import Fault, Session, named
-from nori_bus.robot.tick import Ask, Event, Tick
+from nori_bus.robot.sources.player import Playback
+from nori_bus.robot.sources.session import Fault, Session, named
 from nori_bus.wire.messages import Chunk
 from nori_bus.wire.meta import Meta
 

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.robot.profile import JointLimits, Profile
+from nori_bus.robot.config.profile import JointLimits, Profile
 
 Values = NDArray[np.float64]
 Mask = NDArray[np.bool_]

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nori_bus.robot.limits import Mask, Values
+from nori_bus.robot.control.limits import Mask, Values
 from nori_bus.wire.messages import Chunk, Continuation
 
 _LATENCIES_KEPT = 8

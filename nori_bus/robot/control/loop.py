@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.robot.binding import Arm, Body, units_differ
+from nori_bus.robot.config.binding import Arm, Body, units_differ
+from nori_bus.robot.config.profile import Profile, load_profile, shipped_profiles
+from nori_bus.robot.control.limits import Limits, Values
+from nori_bus.robot.control.pilot import Pilot
+from nori_bus.robot.control.tick import Arrival, Observer, Tick
 from nori_bus.robot.driver import Driver
-from nori_bus.robot.limits import Limits, Values
-from nori_bus.robot.nodes import NODE_TROUBLE, Nodes
-from nori_bus.robot.pilot import Pilot
-from nori_bus.robot.player import Playback, Request
-from nori_bus.robot.profile import Profile, load_profile, shipped_profiles
-from nori_bus.robot.tick import Arrival, Observer, Tick
+from nori_bus.robot.sources.nodes import NODE_TROUBLE, Nodes
+from nori_bus.robot.sources.player import Playback, Request
 from nori_bus.wire.images import Image, shrunk
 
 _REPORT_EVERY_S = 1.0

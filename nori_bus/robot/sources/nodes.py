@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from nori_bus.client.client import Client
 from nori_bus.client.latch import Latch
 from nori_bus.errors import BusError, printable
-from nori_bus.robot.pilot import Reply
-from nori_bus.robot.tick import Ask
+from nori_bus.robot.control.pilot import Reply
+from nori_bus.robot.control.tick import Ask
 from nori_bus.wire.messages import Chunk
 from nori_bus.wire.meta import Meta
 

@@ -13,8 +13,8 @@ import msgspec
 
 from nori_bus.errors import BusError, listing, printable
 from nori_bus.policy.matching import short_joint_name
-from nori_bus.robot import files
-from nori_bus.robot.profile import Finite
+from nori_bus.robot.config import files
+from nori_bus.robot.config.profile import Finite
 
 _MIN_GAIN = 1e-6
 _LAPTOP_ORDER = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")

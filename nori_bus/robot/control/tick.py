@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from nori_bus.robot.control.limits import Values, Verdict
 from nori_bus.robot.driver import Reading
-from nori_bus.robot.limits import Values, Verdict
-from nori_bus.robot.player import Request
+from nori_bus.robot.sources.player import Request
 from nori_bus.wire.messages import Chunk
 
 EventKind = Literal[

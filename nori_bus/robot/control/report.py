@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
-from nori_bus.robot.tick import Tick
+from nori_bus.robot.control.tick import Tick
 
 log = logging.getLogger(__name__)
 

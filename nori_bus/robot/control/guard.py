@@ -6,7 +6,7 @@ A joint with no target keeps its last command, so a hold is one frozen target, a
 import numpy as np
 
 from nori_bus.errors import BusError, printable
-from nori_bus.robot.limits import Limits, Mask, Values
+from nori_bus.robot.control.limits import Limits, Mask, Values
 
 APPROACH_SPEED = 0.2  # of the top speed
 TRACKING_PATIENCE_S = 0.5

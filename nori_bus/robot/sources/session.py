@@ -6,12 +6,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from nori_bus.errors import BusError, printable
-from nori_bus.robot.binding import Arm, Binding
-from nori_bus.robot.guard import APPROACH_SPEED
-from nori_bus.robot.limits import Limits, Values
-from nori_bus.robot.player import Plan, Playback, Player, Request, capture_times_s
-from nori_bus.robot.report import Report
-from nori_bus.robot.tick import Arrival, Ask, Event, EventKind, Played, Tick
+from nori_bus.robot.config.binding import Arm, Binding
+from nori_bus.robot.control.guard import APPROACH_SPEED
+from nori_bus.robot.control.limits import Limits, Values
+from nori_bus.robot.control.report import Report
+from nori_bus.robot.control.tick import Arrival, Ask, Event, EventKind, Played, Tick
+from nori_bus.robot.sources.player import Plan, Playback, Player, Request, capture_times_s
 from nori_bus.wire.messages import Chunk
 
 MAX_REJECTIONS = 3  # in a row

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nori_bus.errors import printable
-from nori_bus.robot.console import ENTER, Console
-from nori_bus.robot.limits import Values
-from nori_bus.robot.loop import Loop
-from nori_bus.robot.tick import Tick
+from nori_bus.robot.control.limits import Values
+from nori_bus.robot.control.loop import Loop
+from nori_bus.robot.control.tick import Tick
+from nori_bus.robot.operator.console import ENTER, Console
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""What is settled before a robot moves: its profile, its calibration, and its binding to a policy."""

@@ -1,0 +1,1 @@
+"""Where actions come from: a policy, or a move to a pose."""
