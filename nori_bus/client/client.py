@@ -76,6 +76,11 @@ class Client:
         """The node's last word on itself, with no wait. None while it is out of reach."""
         return self._control.description
 
+    @property
+    def has_orders(self) -> bool:
+        """Whether, since `obey` and on the present connection, the node has said what this robot's orders are."""
+        return self._control.has_orders
+
     def describe(self, timeout_s: float = 5.0) -> m.Description:
         return self._caller.ask(m.Describe, m.Description, Deadline(timeout_s))
 
