@@ -23,7 +23,7 @@ def nori_node(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[...
     """`nori_node(kind, model=..., **settings)` starts a node with keys of its own, and returns a ready Client."""
     from nori_bus.client.client import Client
     from nori_bus.keys.folder import KeyFolder
-    from nori_bus.node.process import NodeProcess
+    from nori_bus.launch.node import NodeProcess
 
     def start(kind: str, **settings: object) -> Client:
         keys = KeyFolder.create(tmp_path_factory.mktemp("nori-bus") / "keys").path

@@ -65,7 +65,7 @@ def node(
     from nori_bus.node.main import serve_and_exit
     from nori_bus.node.server import Node
     from nori_bus.node.service import NodeSettings
-    from nori_bus.node.upstream import follow
+    from nori_bus.node.topics.upstream import follow
     from nori_bus.plugins import ADAPTERS
 
     if insecure and keys:
@@ -92,7 +92,7 @@ def node(
     )
     server = Node(node_settings, Address.parse(bind), None if insecure else KeyFolder(keys or default_keys()), pub_port)
     if metrics_port is not None:
-        from nori_bus.node.metrics import serve_metrics
+        from nori_bus.node.telemetry.metrics import serve_metrics
 
         log.info("metrics are on port %d", serve_metrics(metrics_host, metrics_port, server.statistics))
     if upstream:

@@ -14,7 +14,7 @@ import psutil
 from nori_bus.addresses import Address
 from nori_bus.launch import keeper
 from nori_bus.launch.process import Process
-from nori_bus.processes import follow_lines, module_argv
+from nori_bus.launch.spawning import follow_lines, module_argv
 
 _LAST_LINES_S = 1.0
 _CONNECT_S = 0.2

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from nori_bus.launch.flags import Invocation
 from nori_bus.launch.process import Process, Ready
-from nori_bus.processes import module_argv
+from nori_bus.launch.spawning import module_argv
 
 NODE, ROBOT, RECORD = ("node",), ("robot",), ("record",)
 

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from nori_bus.errors import printable
-from nori_bus.processes import MAX_LINE_CHARS
+from nori_bus.launch.spawning import MAX_LINE_CHARS
 
 MAX_WAITING_LINES = 4096
 

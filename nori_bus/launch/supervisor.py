@@ -15,7 +15,7 @@ from typing import Protocol
 
 from nori_bus.launch import commands
 from nori_bus.launch.process import Process
-from nori_bus.processes import HUNG_STATUS
+from nori_bus.launch.spawning import HUNG_STATUS
 
 log = logging.getLogger(__name__)
 

@@ -1,1 +1,1 @@
-"""The policy node: exchange, observation store and scheduler around one adapter."""
+"""The policy node: one loop that routes topics, calls and orders."""

@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import NoReturn
 
 from nori_bus.addresses import is_loopback
-from nori_bus.node.allocator import keep_freed_frames
+from nori_bus.launch.spawning import HUNG_STATUS
 from nori_bus.node.server import Node
-from nori_bus.processes import HUNG_STATUS
+from nori_bus.node.transport.allocator import keep_freed_frames
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 from nori_bus.addresses import Address
 from nori_bus.keys.folder import KeyFolder
-from nori_bus.node.gate import Gate
 from nori_bus.node.service import NodeSettings, Service
+from nori_bus.node.transport.sockets import Transport
 from nori_bus.sockets import Doorbell, Socket, readable
 from nori_bus.wire.messages import Message, Statistics
 
@@ -33,13 +33,13 @@ class Node:
     def __init__(
         self, settings: NodeSettings, bind: Address, keys: KeyFolder | None, pub_port: int | None = None
     ) -> None:
-        self._gate = Gate(bind, keys, pub_port)
-        self.address = self._gate.address
-        self.pub_address = self._gate.pub_address
+        self._transport = Transport(bind, keys, pub_port)
+        self.address = self._transport.address
+        self.pub_address = self._transport.pub_address
         self._doorbell = Doorbell()
         self._posted: deque[Callable[[], None]] = deque()
         self._stopping = False
-        self._service = Service(settings, self._gate, self._post)
+        self._service = Service(settings, self._transport, self._post)
 
     @property
     def has_hung(self) -> bool:
@@ -60,8 +60,8 @@ class Node:
 
     def serve(self, on_tidy: Callable[[], None] = lambda: None) -> None:
         """Run until `stop`, or until the model hangs."""
-        gate, service = self._gate, self._service
-        sources: list[Socket | int] = [gate.authenticator, gate.intake, gate.service, self._doorbell.fd]
+        transport, service = self._transport, self._service
+        sources: list[Socket | int] = [transport.authenticator, transport.intake, transport.service, self._doorbell.fd]
         sweep_s = tidy_s = 0.0
         try:
             while not self._stopping and not service.has_hung:
@@ -70,10 +70,10 @@ class Node:
                 if self._doorbell.fd in ready:
                     self._doorbell.silence()
                     self._run_posted()
-                if gate.authenticator in ready:
-                    gate.authenticate(time.monotonic())
-                for sock in (gate.intake, gate.service):
-                    for peer, frames in gate.receive(sock) if sock in ready else ():
+                if transport.authenticator in ready:
+                    transport.authenticate(time.monotonic())
+                for sock in (transport.intake, transport.service):
+                    for peer, frames in transport.receive(sock) if sock in ready else ():
                         _guarded(service.handle, peer, frames, time.monotonic())
                         self._run_posted()  # a finished chunk does not wait behind a burst of frames
                 now_s = time.monotonic()
@@ -81,14 +81,14 @@ class Node:
                     _guarded(service.expire, now_s)
                 if now_s >= sweep_s:
                     sweep_s = now_s + _SWEEP_INTERVAL_S
-                    _guarded(gate.cut_overruns)
+                    _guarded(transport.cut_overruns)
                 if now_s >= tidy_s:
                     tidy_s = now_s + _TIDY_INTERVAL_S
                     _guarded(service.tidy, now_s)
                     on_tidy()
         finally:
             service.close()
-            gate.close()
+            transport.close()
             self._doorbell.close()
 
     def _on_loop(self, work: Callable[[], Value]) -> Future[Value]:

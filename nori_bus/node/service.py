@@ -13,13 +13,13 @@ import psutil
 from nori_bus.errors import BusError
 from nori_bus.keys.access import ANYONE, Identity, Right
 from nori_bus.node.commands import Commands
-from nori_bus.node.dispatcher import REVOKED, Dispatcher, Job
-from nori_bus.node.exchange import Exchange
-from nori_bus.node.gate import Gate, Peer
-from nori_bus.node.model import Model, OnLoop
-from nori_bus.node.observer import Observer
-from nori_bus.node.sessions import SessionId
-from nori_bus.node.store import Store
+from nori_bus.node.policies.dispatcher import REVOKED, Dispatcher, Job
+from nori_bus.node.policies.model import Model, OnLoop
+from nori_bus.node.policies.observer import Observer
+from nori_bus.node.policies.sessions import SessionId
+from nori_bus.node.topics.exchange import Exchange
+from nori_bus.node.topics.store import Store
+from nori_bus.node.transport.sockets import Peer, Transport
 from nori_bus.wire import codec, topics
 from nori_bus.wire import messages as m
 
@@ -42,18 +42,18 @@ class NodeSettings:
 
 
 class Service:
-    def __init__(self, settings: NodeSettings, gate: Gate, on_loop: OnLoop) -> None:
+    def __init__(self, settings: NodeSettings, transport: Transport, on_loop: OnLoop) -> None:
         self.has_hung = False
         self._started_s = self._tidied_s = self._awake_since_s = time.monotonic()
         self._node_id = secrets.token_hex(8)
         self._settings = settings
-        self._gate = gate
+        self._transport = transport
         self._store = Store()
-        self._exchange = Exchange(gate)
-        self._commands = Commands(gate)
+        self._exchange = Exchange(transport)
+        self._commands = Commands(transport)
         self._model = Model(settings.kind, on_loop)
         self._observer = Observer(self._store, settings.cameras, settings.max_age_s, settings.max_skew_s)
-        self._dispatcher = Dispatcher(gate, self._exchange, self._model, self._observer, on_loop)
+        self._dispatcher = Dispatcher(transport, self._exchange, self._model, self._observer, on_loop)
         self._drop_logged_s = -math.inf
         self._model.load(
             settings.wrapper or settings.kind, settings.adapter_settings, settings.cameras, self._observer.adopt
@@ -66,7 +66,7 @@ class Service:
     def handle(self, peer: Peer, frames: list[codec.Frame], now_s: float) -> None:
         message: msgspec.Struct | None = None
         try:
-            identity = self._gate.identity(peer)
+            identity = self._transport.identity(peer)
             if identity is None:
                 raise BusError("unauthorized", REVOKED.message)
             message = codec.decode_at_node(frames)
@@ -76,7 +76,7 @@ class Service:
         except BusError as error:
             answer = m.Failure.of(error, message.id if isinstance(message, m.Request) else None)
         if answer and peer.envelope:
-            self._gate.send(peer, answer)
+            self._transport.send(peer, answer)
         elif isinstance(answer, m.Failure) and now_s - self._drop_logged_s >= _DROP_LOG_INTERVAL_S:
             self._drop_logged_s = now_s
             log.warning("dropped a message from a PUB socket: %s", answer.message)
@@ -87,8 +87,8 @@ class Service:
         self._commands.settle(now_s)
 
     def tidy(self, now_s: float) -> None:
-        self._gate.refresh_keys()
-        self._dispatcher.refuse(lambda job: None if self._gate.identity(job.peer) else REVOKED)
+        self._transport.refresh_keys()
+        self._dispatcher.refuse(lambda job: None if self._transport.identity(job.peer) else REVOKED)
         self._exchange.drop_lapsed(now_s)
         self._commands.drop_lapsed(now_s)
         self._store.forget_departed_robots(now_s)
@@ -173,7 +173,7 @@ class Service:
 
     def _publish(self, peer: Peer, identity: Identity, message: m.Message, size_bytes: int, now_s: float) -> None:
         if message.ack:
-            self._gate.send(peer, m.Ack())  # it says "arrived", so a refused message gets one too
+            self._transport.send(peer, m.Ack())  # it says "arrived", so a refused message gets one too
         topics.check_published(message)
         identity.require("publish for", robot := topics.robot_of(message.topic))
         if message.data is not None:
@@ -222,7 +222,7 @@ class Service:
             meta=runner.meta if runner else None,
             key=identity.name,
             role=identity.role,
-            pub_port=self._gate.pub_address.port,
+            pub_port=self._transport.pub_address.port,
             max_age_s=self._settings.max_age_s,
             max_skew_s=self._settings.max_skew_s,
         )

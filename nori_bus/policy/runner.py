@@ -14,10 +14,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from nori_bus.errors import BusError
-from nori_bus.policy import matching
 from nori_bus.policy.adapter import Adapter, Observation, Prediction
 from nori_bus.policy.decoding import decode_together
 from nori_bus.policy.outputs import checked_actions, checked_model_rows, named_error
+from nori_bus.wire import matching
 from nori_bus.wire.images import Image
 from nori_bus.wire.messages import Call, Chunk, Continuation, Guidance, Inputs, Result, State, Timing
 

@@ -1,7 +1,7 @@
 import numpy as np
 
 from nori_bus import Image
-from nori_bus.node.prefetch import Prefetcher
+from nori_bus.node.topics.prefetch import Prefetcher
 from nori_bus.policy.decoding import EarlyImage
 from tests.support.adapters import Script
 from tests.support.bus import refused, solid

@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nori_bus.node.scheduler import Scheduler
+from nori_bus.node.policies.scheduler import Scheduler
 
 
 def filled(*calls):

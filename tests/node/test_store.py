@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nori_bus import BusError, Message, Meta
-from nori_bus.node import store as limits
-from nori_bus.node.observer import Observer
-from nori_bus.node.store import Store
+from nori_bus.node.policies.observer import Observer
+from nori_bus.node.topics import store as limits
+from nori_bus.node.topics.store import Store
 from nori_bus.wire.messages import Call, State
 from tests.support.bus import refused
 

@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from nori_bus import Client
-from nori_bus.node.meter import Rate
-from nori_bus.node.process import NodeProcess
+from nori_bus.launch.node import NodeProcess
+from nori_bus.node.telemetry.meter import Rate
 from tests.support.bus import JOINTS, eventually, refused, solid
 
 

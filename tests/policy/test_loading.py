@@ -6,7 +6,7 @@ import pytest
 
 from nori_bus import Adapter, Meta
 from nori_bus.policy.loading import build_adapter
-from nori_bus.policy.matching import out_of_range
+from nori_bus.wire.matching import out_of_range
 from tests.support.bus import refused
 
 

@@ -11,7 +11,7 @@ import pytest
 from nori_bus import BusError, Client
 from nori_bus.addresses import Address
 from nori_bus.keys.folder import KeyFolder
-from nori_bus.node.process import NodeProcess
+from nori_bus.launch.node import NodeProcess
 from nori_bus.node.server import Node
 from nori_bus.node.service import NodeSettings
 

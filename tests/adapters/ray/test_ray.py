@@ -308,7 +308,7 @@ def test_the_documented_command_dials_nothing_but_loopback(tmp_path):
     script = f"""
 import subprocess, time
 from nori_bus import Client
-from nori_bus.node.process import NodeProcess
+from nori_bus.launch.node import NodeProcess
 subprocess.run("ip link set lo up".split(), check=True)
 with NodeProcess([*{flags}, "--insecure"]) as node, Client(node.address, insecure=True) as bus:
     assert bus.wait_ready({PATIENCE_S}).kind == "fake"

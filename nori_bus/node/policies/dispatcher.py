@@ -11,15 +11,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from nori_bus.errors import BusError, listing
-from nori_bus.node.exchange import Exchange
-from nori_bus.node.gate import Gate, Peer
-from nori_bus.node.meter import Meter
-from nori_bus.node.model import Model, OnLoop
-from nori_bus.node.observer import Observer, Wanted
-from nori_bus.node.scheduler import Scheduler
-from nori_bus.node.sessions import SessionId, Sessions
-from nori_bus.policy.matching import check_ability
+from nori_bus.node.policies.model import Model, OnLoop
+from nori_bus.node.policies.observer import Observer, Wanted
+from nori_bus.node.policies.scheduler import Scheduler
+from nori_bus.node.policies.sessions import SessionId, Sessions
+from nori_bus.node.telemetry.meter import Meter
+from nori_bus.node.topics.exchange import Exchange
+from nori_bus.node.transport.sockets import Peer, Transport
 from nori_bus.policy.runner import Work
+from nori_bus.wire.matching import check_ability
 from nori_bus.wire.messages import Call, CallRecord, Chunk, Failure, Part, Result, Source
 
 MAX_CALLS_PER_KEY = 128
@@ -47,11 +47,13 @@ Objection = Callable[[Job], BusError | None]
 
 
 class Dispatcher:
-    def __init__(self, gate: Gate, exchange: Exchange, model: Model, observer: Observer, on_loop: OnLoop) -> None:
+    def __init__(
+        self, transport: Transport, exchange: Exchange, model: Model, observer: Observer, on_loop: OnLoop
+    ) -> None:
         self.sessions = Sessions()
         self.meter = Meter()
         self.next_due_s = math.inf
-        self._gate = gate
+        self._transport = transport
         self._exchange = exchange
         self._model = model
         self._observer = observer
@@ -206,7 +208,7 @@ class Dispatcher:
 
     def _send_part(self, job: Job, data: Any) -> None:
         try:
-            if job in self._open and not self._gate.send(job.peer, Part(id=job.call.id, data=data)):
+            if job in self._open and not self._transport.send(job.peer, Part(id=job.call.id, data=data)):
                 self._answer(job, BusError("cancelled", "the caller has gone, or does not read the parts"))
         except BusError as error:
             self._answer(job, BusError("bad_output", error.message))
@@ -229,14 +231,14 @@ class Dispatcher:
         self._scheduler.discard(job.session.key, job)
         self._calls_by_key[job.session.key] -= 1
         self._bytes_by_key[job.session.key] -= job.size_bytes
-        if self._gate.identity(job.peer) is None:
+        if self._transport.identity(job.peer) is None:
             outcome = REVOKED
         answer = Failure.of(outcome, job.call.id) if isinstance(outcome, BusError) else outcome
         try:
-            self._gate.send(job.peer, answer)
+            self._transport.send(job.peer, answer)
         except BusError as error:  # the adapter's data cannot be encoded
             outcome = BusError("bad_output", error.message)
-            self._gate.send(job.peer, answer := Failure.of(outcome, job.call.id))
+            self._transport.send(job.peer, answer := Failure.of(outcome, job.call.id))
         now_s = time.monotonic()
         self.meter.count_call(
             job.session.robot, outcome if isinstance(outcome, BusError) else None, job.arrived_s, now_s

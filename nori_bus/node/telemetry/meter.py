@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nori_bus.errors import BusError
-from nori_bus.node.store import FORGET_AFTER_S
+from nori_bus.node.topics.store import FORGET_AFTER_S
 from nori_bus.wire.limits import MAX_ROBOTS
 from nori_bus.wire.messages import Message, Orders
 from nori_bus.wire.statistics import RobotStatistics, TopicStatistics

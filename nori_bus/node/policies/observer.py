@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.node.prefetch import Prefetcher
-from nori_bus.node.store import Store, Topic
-from nori_bus.policy import matching
+from nori_bus.node.topics.prefetch import Prefetcher
+from nori_bus.node.topics.store import Store, Topic
+from nori_bus.wire import matching
 from nori_bus.wire.messages import Call, Inputs, Message, Source
 from nori_bus.wire.meta import Meta
 from nori_bus.wire.topics import camera_topic

@@ -11,10 +11,10 @@ from queue import SimpleQueue
 from typing import Any
 
 from nori_bus.errors import BusError
-from nori_bus.policy import matching
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.outputs import named_error
 from nori_bus.policy.runner import Runner, Work
+from nori_bus.wire import matching
 from nori_bus.wire.messages import Chunk, Result, Status
 from nori_bus.wire.meta import Meta
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from nori_bus.errors import BusError
 from nori_bus.keys.access import Identity
-from nori_bus.node.gate import Gate, Peer
+from nori_bus.node.transport.sockets import Peer, Transport
 from nori_bus.wire import codec, topics
 from nori_bus.wire.limits import MAX_ROBOTS
 from nori_bus.wire.messages import CallRecord, Message, Subscribe
@@ -26,8 +26,8 @@ class _Subscriber:
 
 
 class Exchange:
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
         self._subscribers: dict[Peer, _Subscriber] = {}
         self._sender = secrets.token_hex(8)
         self._calls_seq: dict[str, int] = {}
@@ -81,19 +81,19 @@ class Exchange:
         self._subscribers = {
             peer: subscriber
             for peer, subscriber in self._subscribers.items()
-            if now_s - subscriber.heard_s < LEASE_S and self._gate.identity(peer)
+            if now_s - subscriber.heard_s < LEASE_S and self._transport.identity(peer)
         }
 
     def _wants(self, peer: Peer, subscriber: _Subscriber, topic: str) -> bool:
         return self._may_read(peer, topic) and topics.matches(topic, subscriber.patterns)
 
     def _may_read(self, peer: Peer, topic: str) -> bool:
-        identity = self._gate.identity(peer)
+        identity = self._transport.identity(peer)
         return identity is not None and identity.may("read", topics.robot_of(topic))
 
     def _flush(self, peer: Peer, subscriber: _Subscriber) -> None:
         for message in subscriber.outbox.take():
             # The key is checked again, since it may have changed while the message waited.
-            if not (self._may_read(peer, message.topic) and self._gate.send(peer, message)):
+            if not (self._may_read(peer, message.topic) and self._transport.send(peer, message)):
                 del self._subscribers[peer]
                 return

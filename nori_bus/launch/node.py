@@ -1,0 +1,78 @@
+"""A node as a child process, for the demo, benchmarks and tests."""
+
+import re
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from nori_bus.errors import BusError
+from nori_bus.launch.spawning import follow_lines, module_argv
+
+_LISTENING = re.compile(r"listening on (tcp://\S+:\d+)")
+_START_TIMEOUT_S = 60.0
+_STOP_TIMEOUT_S = 5.0
+
+
+class NodeProcess:
+    """Runs `nori-bus node` with these arguments, on a free loopback port unless they say otherwise.
+
+    `address` is bound when the constructor returns; the model may still be loading.
+    """
+
+    def __init__(
+        self,
+        arguments: Sequence[str | Path],
+        *,
+        env: Mapping[str, str] | None = None,
+        cwd: Path | None = None,
+    ) -> None:
+        self.address = ""
+        self.log: deque[str] = deque(maxlen=1000)
+        self.process = subprocess.Popen(
+            [
+                *module_argv("nori_bus"),
+                "node",
+                "--bind=tcp://127.0.0.1:0",
+                "--exit-with-stdin",
+                *arguments,
+            ],
+            stdin=subprocess.PIPE,  # closes when we die, however that happens
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            env=env,
+            cwd=cwd,
+        )
+        self._started = threading.Event()
+        assert self.process.stdout
+        self._reader = follow_lines(self.process.stdout, self._read, self._started.set)
+        self._started.wait(_START_TIMEOUT_S)
+        if not self.address:
+            self.close()
+            raise BusError("load_failed", f"the node did not start: {self.log[-1] if self.log else 'no output'}")
+
+    def close(self) -> None:
+        self.process.terminate()
+        try:
+            self.process.wait(_STOP_TIMEOUT_S)
+        except subprocess.TimeoutExpired:
+            self.process.kill()
+            self.process.wait()
+        self._reader.join(1.0)
+        if self.process.stdin:
+            self.process.stdin.close()
+
+    def __enter__(self) -> "NodeProcess":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _read(self, line: str) -> None:
+        self.log.append(line)
+        if not self.address and (listening := _LISTENING.search(line)):
+            self.address = listening[1]
+            self._started.set()

@@ -1,0 +1,1 @@
+"""A served policy, and the life of a call to it."""

@@ -1,0 +1,1 @@
+"""What the node tells of itself: counts, metrics and call records."""

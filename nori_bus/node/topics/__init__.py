@@ -1,0 +1,1 @@
+"""What robots publish: kept for the policies, and passed on to subscribers."""

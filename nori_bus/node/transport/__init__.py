@@ -1,0 +1,1 @@
+"""Sockets and keys: how bytes get in and out of the node."""
