@@ -220,6 +220,9 @@ class Service:
             kind=runner.meta.kind if runner else self._settings.kind,
             error=load_error.message if load_error else None,
             meta=runner.meta if runner else None,
+            early_meta=self._model.early_meta
+            if self._model.status == "loading" and not self._settings.wrapper
+            else None,
             key=identity.name,
             role=identity.role,
             pub_port=self._transport.pub_address.port,

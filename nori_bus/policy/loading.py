@@ -1,7 +1,7 @@
 """From a kind and its settings to an adapter whose meta is complete and consistent."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import msgspec
@@ -22,7 +22,13 @@ _META_SETTINGS: dict[str, Any] = {
 }
 
 
-def build_adapter(kind: str, settings: Mapping[str, object], *, load: bool = True) -> Adapter:
+def build_adapter(
+    kind: str,
+    settings: Mapping[str, object],
+    *,
+    load: bool = True,
+    before_load: Callable[[Meta], None] = lambda meta: None,
+) -> Adapter:
     """With `load=False`, the adapter can describe itself but not run."""
     adapter_class = ADAPTERS.find(kind, Adapter)
     overrides = {
@@ -31,6 +37,7 @@ def build_adapter(kind: str, settings: Mapping[str, object], *, load: bool = Tru
     adapter = adapter_class(**keyword_arguments(adapter_class, settings, _META_SETTINGS))
     adapter.meta = _complete(adapter, kind, overrides)
     if load:
+        before_load(adapter.meta)
         adapter.load()
         adapter.meta = _complete(adapter, kind, overrides)
     return adapter

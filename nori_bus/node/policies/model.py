@@ -30,6 +30,7 @@ class Model:
     def __init__(self, kind: str, on_loop: OnLoop) -> None:
         self.kind = kind
         self.runner: Runner | None = None
+        self.early_meta: Meta | None = None
         self.load_error: BusError | None = None
         self.idle_workers = 0
         self.max_batch = 1
@@ -93,7 +94,7 @@ class Model:
         self, adapter: str, settings: Mapping[str, object], camera_map: Mapping[str, str], ready: Callable[[Meta], None]
     ) -> None:
         try:
-            runner = Runner(build_adapter(adapter, settings))
+            runner = Runner(build_adapter(adapter, settings, before_load=partial(setattr, self, "early_meta")))
             matching.check_camera_map(runner.meta, camera_map, "bad_setting")
             warm_s = runner.warm_up()
         except BaseException as error:
