@@ -9,14 +9,11 @@ from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters._common.declared import Declared
 from nori_adapters._common.joint_map import JointMap, Range
 from nori_adapters._common.stats import training_range, width_of
+from nori_adapters.lerobot.families import Family, family_of
 from nori_adapters.lerobot.pipelines import Pipelines
 from nori_bus import Meta
 from nori_bus.errors import BusError, printable
 from nori_bus.foreign.lerobot import ACTION, STATE, flat_names
-
-# Known by type, so that `inspect` can say. Once it is loaded, the policy has the last word.
-_GUIDED = {"evo1", "fineart_vla", "groot", "lingbot_vla_v2", "molmoact2", "nat_vla", "pi0", "pi05", "smolvla"}
-_MASKS_ABSENT_CAMERAS = {"pi0", "pi0_fast", "pi05", "smolvla"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +24,10 @@ class Contract:
     declared: Declared = field(default_factory=Declared)  # by the checkpoint itself
     history_stride: int = 1  # training steps from one past observation to the next
     pipelines: Pipelines | None = None  # None if the processors are built, not saved
+
+    @property
+    def family(self) -> Family:
+        return family_of(self.policy_type)
 
 
 class _Feature(msgspec.Struct):
@@ -78,7 +79,7 @@ def read_contract(
         state_min=state_min,
         state_max=state_max,
         history=config.memory_frames if remembers else config.n_obs_steps,
-        supports_rtc=config.type in _GUIDED and config.inference_action_mode == "continuous",
+        supports_rtc=family_of(config.type).guided and config.inference_action_mode == "continuous",
         source=checkpoint.source,
         checkpoint=checkpoint.identity(msgspec.json.encode(stats, order="sorted")),
         extra={"policy_type": config.type, **({"state_parts": widths} if len(widths) > 1 else {})},
@@ -149,13 +150,13 @@ def _unused_cameras(config: _Config, pipelines: Pipelines, robots_name: dict[str
     cameras = {name for name, feature in config.input_features.items() if feature.type == "VISUAL"}
     renamed = cameras & robots_name.keys()
     has_stats = all({name, robots_name[name]} & pipelines.seen_in_training for name in renamed)
-    if config.type in _MASKS_ABSENT_CAMERAS and renamed and has_stats:
+    if family_of(config.type).masks_absent_cameras and renamed and has_stats:
         return cameras - renamed - pipelines.seen_in_training
     return {name for name in cameras if ".empty_camera_" in name}  # the policy makes those itself
 
 
 def _min_images(config: _Config, cameras: int, wanted: int | None) -> int:
-    if config.type not in _MASKS_ABSENT_CAMERAS:
+    if not family_of(config.type).masks_absent_cameras:
         if wanted not in (None, cameras):
             raise BusError("bad_setting", f"{printable(config.type)} needs all its {cameras} cameras")
         return cameras

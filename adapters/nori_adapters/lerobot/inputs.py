@@ -18,8 +18,6 @@ from nori_bus.wire.images import Pixels
 Batch = dict[str, Any]
 
 _IMAGES = "observation.images"
-_STACKS_CAMERAS = {"diffusion", "groot", "multi_task_dit", "vqbet"}
-_READS_CONTROL_TOKENS = {"groot", "molmoact2"}
 
 
 def to_batch(steps: Sequence[Observation], instructions: list[str], contract: Contract, device: torch.device) -> Batch:
@@ -44,7 +42,7 @@ def _upload(frames: list[Pixels], device: torch.device) -> torch.Tensor:
 
 def check_inputs(observation: Observation, contract: Contract, config: Any) -> list[str]:
     """Refuse what the policy would crash on, and return warnings about what it would misread."""
-    if config.type in _READS_CONTROL_TOKENS:
+    if contract.family.reads_control_tokens:
         check_plain_text(observation.instruction)
     warnings = _check_sizes(observation, contract, config)
     if (given := len(observation.state)) != contract.meta.state_dim:
@@ -55,10 +53,10 @@ def check_inputs(observation: Observation, contract: Contract, config: Any) -> l
 def _check_sizes(observation: Observation, contract: Contract, config: Any) -> list[str]:
     steps = (*observation.past, observation)
     sizes = {image.shape[:2] for step in steps for image in step.images.values()}
-    if len(sizes) > 1 and config.type in _STACKS_CAMERAS:
+    if len(sizes) > 1 and contract.family.stacks_cameras:
         shown = listing(f"{width}x{height}" for height, width in sorted(sizes))
         raise BusError("bad_input", f"{config.type} needs all its frames in one size, not {shown}")
-    if config.type not in ("act", "diffusion", "vqbet") or getattr(config, "resize_shape", None):
+    if contract.family.resizes or getattr(config, "resize_shape", None):
         return []
     trained = contract.meta.image_sizes
     odd = [
@@ -66,7 +64,7 @@ def _check_sizes(observation: Observation, contract: Contract, config: Any) -> l
         for name, image in observation.images.items()
         if image.shape[:2] != trained[name]
     ]
-    if odd and config.type != "act" and not config.crop_shape:
+    if odd and contract.family.needs_trained_size and not config.crop_shape:
         raise BusError("bad_input", f"this policy does not resize: {listing(odd)}")
     return [f"this policy does not resize: {listing(odd)}"] if odd else []
 

@@ -13,12 +13,10 @@ from lerobot.utils.import_utils import register_third_party_plugins
 from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters._common.runtime import choose_device, mismatched_weights, refusing_mismatches
 from nori_adapters.lerobot.contract import Contract
+from nori_adapters.lerobot.families import FAMILIES, family_of
 from nori_bus.errors import BusError, printable, suggestion
 
-# These cast their own layers, and keep the delicate ones in float32. Others run under autocast.
-CASTS_ITSELF = {"groot", "molmoact2", "pi0", "pi0_fast", "pi05"}
-# Their `from_pretrained` prints an error and returns random weights.
-_HIDES_LOAD_ERRORS = {"pi0", "pi0_fast", "pi05"}
+CASTS_ITSELF = {name for name, family in FAMILIES.items() if family.casts_itself}
 _BASE_MODEL_FIELDS = ("base_model_path", "checkpoint_path", "vlm_model_name")
 
 
@@ -54,7 +52,7 @@ class Loader:
         self.adjust(config)
         before, after = self.load_processors(config)  # first: they are quick, and may need a gated tokenizer
         policy = self.load_policy(config).to(self.device).eval()
-        if config.type in CASTS_ITSELF:
+        if self.contract.family.casts_itself:
             return Loaded(policy, before, after, None)
         if self.dtype == torch.float32:
             return Loaded(policy.float(), before, after, None)
@@ -90,9 +88,9 @@ class Loader:
             "per_episode_seed": False,  # the request's seed decides
             "temporal_ensemble_coeff": None,  # the operator has chosen plain chunks
         }
-        if config.type == "molmoact2":  # it cuts the chunk itself
+        if self.contract.family.cuts_chunk:
             wanted["n_action_steps"] = self.contract.meta.horizon
-        if self.dtype and config.type in CASTS_ITSELF:
+        if self.dtype and self.contract.family.casts_itself:
             wanted |= {"dtype": self.dtype, "use_bf16": self.dtype == torch.bfloat16}
         for name, value in wanted.items():
             if hasattr(config, name):
@@ -140,7 +138,7 @@ class Loader:
 
 def _load_strictly(checkpoint: Checkpoint, config: Any) -> Any:
     policy_class = get_policy_class(config.type)
-    if config.type not in _HIDES_LOAD_ERRORS:
+    if not family_of(config.type).hides_load_errors:
         with refusing_mismatches(checkpoint):
             return policy_class.from_pretrained(str(checkpoint.folder), config=config, strict=True)
 

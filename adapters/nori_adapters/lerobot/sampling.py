@@ -1,4 +1,4 @@
-"""What each type of policy calls its number of denoising steps, and the noise that it starts from."""
+"""A policy's number of denoising steps, and the noise that it starts from."""
 
 from collections.abc import Sequence
 from operator import attrgetter
@@ -7,23 +7,16 @@ from typing import Any
 import torch
 
 from nori_adapters._common import options
+from nori_adapters.lerobot.families import FAMILIES, family_of
 from nori_bus import Observation
 
 _MAX_NUM_STEPS = 100
-# Where each type reads its number of denoising steps, at every call.
-NUM_STEPS_HOMES = {
-    "diffusion": "diffusion.num_inference_steps",
-    "groot": "_groot_model.action_head.num_inference_timesteps",
-    "molmoact2": "config.num_inference_steps",
-    "pi0": "config.num_inference_steps",
-    "pi05": "config.num_inference_steps",
-    "smolvla": "config.num_steps",
-}
+NUM_STEPS_HOMES = {name: family.num_steps for name, family in FAMILIES.items() if family.num_steps}
 
 
 class NumSteps:
     def __init__(self, policy: Any) -> None:
-        owner, _, self._name = NUM_STEPS_HOMES[policy.config.type].rpartition(".")
+        owner, _, self._name = str(family_of(policy.config.type).num_steps).rpartition(".")
         self._owner = attrgetter(owner)(policy)
         # MolmoAct2 may leave it to its base model.
         self._default: int = getattr(self._owner, self._name) or policy.model.config.flow_matching_num_steps
@@ -37,20 +30,7 @@ class NumSteps:
 
 
 def noise_shape(policy: Any) -> tuple[int, ...] | None:
-    """Of the one draw that decides a chunk: empty if there is none, None if there are more or we do not know."""
-    config = policy.config
-    if config.type == "act":
-        return ()
-    if config.type in ("pi0", "pi05", "smolvla"):
-        return config.chunk_size, config.max_action_dim
-    if config.type == "diffusion" and config.noise_scheduler_type == "DDIM":  # DDPM draws again at each step
-        return config.horizon, *config.action_feature.shape
-    if config.type == "groot":
-        head = policy._groot_model.action_head
-        return head.config.action_horizon, head.action_dim
-    if config.type == "molmoact2" and config.inference_action_mode == "continuous":
-        return policy._generation_action_horizon(), policy.model.config.max_action_dim
-    return None
+    return family_of(policy.config.type).noise_shape(policy)
 
 
 def draw_noise(shape: tuple[int, ...], seeds: Sequence[int], device: torch.device) -> torch.Tensor:
