@@ -3,9 +3,13 @@
 Whatever is wrong with one is an OSError, whose `strerror` can follow "cannot read FILE: ".
 """
 
-import codecs
 import errno
+import json
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
+
+Pairs = Iterable[tuple[str, Any]]
 
 
 def read_bytes(path: Path, max_bytes: int) -> bytes:
@@ -19,8 +23,27 @@ def read_bytes(path: Path, max_bytes: int) -> bytes:
 def read_text(path: Path, max_bytes: int, errors: str = "strict") -> str:
     """UTF-8 with or without a BOM, or the UTF-16 that PowerShell's `>` writes."""
     data = read_bytes(path, max_bytes)
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors)
+        return data.decode(json.detect_encoding(data), errors)
     except UnicodeError:
-        raise OSError(errno.EILSEQ, "it is not UTF-8 text") from None
+        raise OSError(errno.EILSEQ, "it is not UTF-8 text; save it as UTF-8") from None
+
+
+def without_repeats(pairs: Pairs, fault: str = "is given twice") -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in fields:
+            raise ValueError(f"{key} {fault}")
+        fields[key] = value
+    return fields
+
+
+def read_json(path: Path, max_bytes: int, to_dict: Callable[[Pairs], dict[str, Any]] = without_repeats) -> Any:
+    """`to_dict=dict` takes the last of a repeated key, for a file whose own library does."""
+    text = read_text(path, max_bytes)
+    try:
+        return json.loads(text, object_pairs_hook=to_dict)
+    except json.JSONDecodeError as error:
+        raise OSError(errno.EINVAL, f"{error}: it is not plain JSON" if text.strip() else "it is empty") from None
+    except (ValueError, RecursionError) as error:
+        raise OSError(errno.EINVAL, str(error)) from None
