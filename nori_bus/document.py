@@ -1,17 +1,18 @@
 """YAML as a bounded tree of values that know their place.
 
 Every scalar stays text until its setting converts it, so `no`, `010` and `1.10` mean what they look like. The tree is
-built from the parser's events: no tag is ever constructed, and no alias is ever copied.
+PyYAML's, before anything is constructed: no tag is ever obeyed.
 """
 
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from nori_bus.errors import printable
-from nori_bus.files import read_bytes
+from nori_bus.files import read_text
 
 MAX_FILE_BYTES = 2**18
 MAX_DEPTH = 32
@@ -24,7 +25,8 @@ _HINTS = {
     "'{'": "; inside [] or {}, quote a ${VARIABLE}",
     "'`'": "; remove the Markdown fence",
 }
-_HARMLESS_TAGS = (None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")))
+_UNQUOTED = "unquoted"
+_HARMLESS_TAGS = (_UNQUOTED, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")))
 
 
 class Problem(Exception):
@@ -72,96 +74,76 @@ class Value:
 
 def read_document(path: Path) -> Value:
     try:
-        data = read_bytes(path, MAX_FILE_BYTES)
+        roots = list(yaml.compose_all(read_text(path, MAX_FILE_BYTES), _Loader))
     except OSError as error:
         raise Problem(0, 0, f"cannot be read: {error.strerror}") from None
-    try:
-        return _Builder(yaml.parse(data, yaml.SafeLoader)).document()  # from bytes, it sees a BOM or UTF-16
     except yaml.MarkedYAMLError as error:
-        raise _syntax_problem(error, data) from None
+        raise _syntax_problem(error) from None
     except yaml.reader.ReaderError as error:
         raise Problem(0, 0, f"is not text at position {error.position} ({error.reason}): save it as UTF-8") from None
     except (ValueError, OverflowError) as error:  # an escape such as "\Uffffffff"
         raise Problem(0, 0, f"is not YAML: {error}") from None
+    except RecursionError:
+        raise Problem(0, 0, f"is nested more than {MAX_DEPTH} deep") from None
+    documents = [value for value in map(_Builder().value, roots) if value.content is not None]
+    if len(documents) > 1:
+        raise documents[1].problem("a second document starts here; the file must hold one")
+    if not documents:
+        raise Problem(0, 0, "is empty")
+    return documents[0]
 
 
-def _syntax_problem(error: yaml.MarkedYAMLError, data: bytes) -> Problem:
+def _syntax_problem(error: yaml.MarkedYAMLError) -> Problem:
     mark, found = error.problem_mark, error.problem or ""
     hint = next((hint for culprit, hint in _HINTS.items() if culprit in found), "")
     if error.context_mark and mark and error.context_mark.line != mark.line:
         hint += f" ({error.context} from line {error.context_mark.line + 1})"
-    if not hint and (at := data.find("\N{NO-BREAK SPACE}".encode())) >= 0:  # pasted from a web page
-        hint = f"; line {len(data[: at + 1].splitlines())} has a no-break space, which YAML does not take for a space"
     return Problem(*((mark.line + 1, mark.column + 1) if mark else (0, 0)), f"not YAML: {found}{hint}")
 
 
-@dataclass(frozen=True)
-class _Anchor:
-    value: Value
-    values: int
-    characters: int
-    height: int
+class _Loader(yaml.BaseLoader):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if not isinstance(event, yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)  # YAML lets an anchor's name be used again, and PyYAML does not
+        elif event.anchor not in self.anchors or not self.anchors[event.anchor].end_mark:
+            raise _place(event).problem(f"no anchor &{event.anchor} is complete before this alias")
+        return super().compose_node(parent, index)
+
+
+_Loader.add_implicit_resolver(_UNQUOTED, re.compile(""), None)  # type: ignore[no-untyped-call]
 
 
 class _Builder:
-    def __init__(self, events: Iterator[yaml.Event]) -> None:
-        self._events = events
-        self._anchors: dict[str | None, _Anchor] = {}
-        self._values = self._characters = self._deepest = 0
+    def __init__(self) -> None:
+        self._values = self._characters = 0
 
-    def document(self) -> Value:
-        found = None
-        for event in self._events:
-            if isinstance(event, yaml.NodeEvent) and (value := self._value(event, 1)).content is not None:
-                if found:
-                    raise value.problem("a second document starts here; the file must hold one")
-                found = value
-        if found is None:
-            raise Problem(0, 0, "is empty")
-        return found
-
-    def _value(self, event: yaml.Event, depth: int) -> Value:
-        assert isinstance(event, yaml.NodeEvent)
-        assert event.start_mark
-        here = Value(None, event.start_mark.line + 1, event.start_mark.column + 1)
-        if isinstance(event, yaml.AliasEvent):
-            if not (anchor := self._anchors.get(event.anchor)):
-                raise here.problem(f"no anchor &{event.anchor} is complete before this alias")
-            self._count(here, anchor.values, anchor.characters, depth + anchor.height)
-            return replace(anchor.value, line=here.line, column=here.column)
-        if (tag := getattr(event, "tag", None)) not in _HARMLESS_TAGS:
-            raise here.problem(f"the tag {tag} means nothing here; quote a value that starts with !")
-
-        values, characters, deepest, self._deepest = self._values, self._characters, self._deepest, 0
-        self._count(here, 1, len(getattr(event, "value", "")), depth)
-        if isinstance(event, yaml.ScalarEvent):
-            is_null = event.implicit[0] and event.value.lower() in _NULLS
-            value = replace(here, content=None if is_null else event.value, is_quoted=not event.implicit[0])
-        elif isinstance(event, yaml.SequenceStartEvent):
-            value = replace(here, content=list(self._members(depth)))
-        else:
-            value = replace(here, content=_mapping(list(self._members(depth))))
-        sizes = self._values - values, self._characters - characters, self._deepest - depth
-        self._anchors[event.anchor], self._deepest = _Anchor(value, *sizes), max(self._deepest, deepest)
-        return value
-
-    def _members(self, depth: int) -> Iterator[Value]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield self._value(event, depth + 1)
-
-    def _count(self, here: Value, values: int, characters: int, depth: int) -> None:
-        self._values += values
-        self._characters += characters
-        self._deepest = max(self._deepest, depth)
+    def value(self, node: yaml.Node, depth: int = 1) -> Value:
+        here = _place(node)
+        self._values += 1
+        self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
+        if node.tag not in _HARMLESS_TAGS:
+            raise here.problem(f"the tag {node.tag} means nothing here; quote a value that starts with !")
         if depth > MAX_DEPTH:
             raise here.problem(f"nested more than {MAX_DEPTH} deep")
         if self._values > MAX_VALUES or self._characters > MAX_CHARACTERS:
             raise here.problem(f"over {MAX_VALUES} values or {MAX_CHARACTERS} characters, with aliases written out")
+        if isinstance(node, yaml.SequenceNode):
+            return replace(here, content=[self.value(item, depth + 1) for item in node.value])
+        if isinstance(node, yaml.MappingNode):
+            pairs = [(self.value(key, depth + 1), self.value(value, depth + 1)) for key, value in node.value]
+            return replace(here, content=_mapping(pairs))
+        is_null = node.tag == _UNQUOTED and node.value.lower() in _NULLS
+        return replace(here, content=None if is_null else node.value, is_quoted=node.tag != _UNQUOTED)
 
 
-def _mapping(members: list[Value]) -> dict[str, Value]:
+def _place(marked: Any) -> Value:
+    return Value(None, marked.start_mark.line + 1, marked.start_mark.column + 1)
+
+
+def _mapping(pairs: list[tuple[Value, Value]]) -> dict[str, Value]:
     own: dict[str, Value] = {}
-    for key, value in zip(members[::2], members[1::2], strict=True):
+    for key, value in pairs:
         if not isinstance(key.content, str):
             raise key.problem("a key must be a name")
         if first := own.get(key.content):

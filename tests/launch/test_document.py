@@ -51,7 +51,7 @@ def test_other_ways_of_saving_mean_the_same(tmp_path, save):
         ("a: 1\n---\nb: 2", "3:1: a second document"),
         ("[a]: 1", "1:1: a key must be a name"),
         ("a:\n\tb: 1", "indent with spaces"),
-        ("a:\n  b:\xa01\n  c: 2", "line 2 has a no-break space"),
+        ("a:\n  b:\xa01\n  c: 2", "3:4: not YAML"),
         ("```yaml\na: 1\n```", "remove the Markdown fence"),
         ("a: {port: ${PORT}}", "quote a ${VARIABLE}"),
         ("a: 'open\nb: 1\n", "from line 1"),
@@ -75,6 +75,11 @@ def test_a_missing_file_and_a_folder(tmp_path):
 def test_values_stay_as_they_were_written(tmp_path):
     path = launch_file(tmp_path, "p: {command: [echo, no, 010, 1.10, 12:30, 2024-01-01]}")
     assert commands(path)["p"] == ("echo", "no", "010", "1.10", "12:30", "2024-01-01")
+
+
+def test_an_alias_is_the_latest_anchor_of_its_name(tmp_path):
+    path = launch_file(tmp_path, "p: {command: [echo, &a one, *a, &a two, *a]}")
+    assert commands(path)["p"] == ("echo", "one", "one", "two", "two")
 
 
 def test_own_keys_win_over_merged_ones_and_the_first_merge_over_the_second(tmp_path):
