@@ -1,22 +1,18 @@
 """An ONNX policy's files: the graph, its weights, and the manifest that says what the tensors mean."""
 
-import json
-import mmap
-import re
-from collections import Counter
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import msgspec
 
 from nori_adapters._common.hashing import hash_files
+from nori_adapters.onnx.weights import external_files
 from nori_bus.errors import BusError, listing, printable, suggestion
-from nori_bus.files import read_bytes
+from nori_bus.files import read_json, without_repeats
 
 VERSION = 1
 _MAX_MANIFEST_BYTES = 1_000_000
-# How protobuf writes the name of a weights file kept beside the graph: key "location", then a length.
-_EXTERNAL_FILE = re.compile(rb"\n\x08location\x12([\x01-\x7f]|[\x80-\xff][\x01-\x7f])")
 
 _Side = Annotated[int, msgspec.Meta(ge=1, le=8192)]
 _Spread = Annotated[float, msgspec.Meta(gt=0)]
@@ -82,7 +78,7 @@ def find_graph(model: Path) -> Path:
 
 def read_manifest(path: Path) -> Manifest:
     try:
-        fields = json.loads(read_bytes(path, _MAX_MANIFEST_BYTES), object_pairs_hook=_without_repeats)
+        fields = read_json(path, _MAX_MANIFEST_BYTES, partial(without_repeats, fault="appears twice"))
         if not isinstance(fields, dict) or fields.get("version") != VERSION:
             raise ValueError(f'this release reads manifests with "version": {VERSION}')
         _refuse_unknown(fields, Manifest)
@@ -90,7 +86,7 @@ def read_manifest(path: Path) -> Manifest:
         for camera in cameras.values() if isinstance(cameras, dict) else ():
             _refuse_unknown(camera, Camera)
         return msgspec.convert(fields, Manifest)
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+    except (OSError, ValueError, msgspec.ValidationError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         if isinstance(error, FileNotFoundError):
             reason = f"{reason}; write one that says what the graph's tensors mean, as in nori-bus's docs/onnx.md"
@@ -99,22 +95,7 @@ def read_manifest(path: Path) -> Manifest:
 
 def fingerprint(graph: Path, manifest: Manifest) -> str:
     """Changes with the graph, its weights and what the manifest says, but not with their paths or layout."""
-    return "sha256:" + hash_files([graph, *_external_files(graph)], msgspec.json.encode(manifest))
-
-
-def _external_files(graph: Path) -> list[Path]:
-    names = set()
-    with graph.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        for match in _EXTERNAL_FILE.finditer(data):
-            length = sum((byte & 0x7F) << 7 * at for at, byte in enumerate(match[1]))
-            names.add(data[match.end() : match.end() + length].decode(errors="replace"))
-    return [graph.parent / name for name in sorted(names) if (graph.parent / name).is_file()]
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    if repeated := [name for name, count in Counter(name for name, _ in pairs).items() if count > 1]:
-        raise ValueError(f"{listing(repeated)} appears twice")
-    return dict(pairs)
+    return "sha256:" + hash_files([graph, *external_files(graph)], msgspec.json.encode(manifest))
 
 
 def _refuse_unknown(fields: object, kind: type[msgspec.Struct]) -> None:

@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 
+from nori_adapters.onnx.weights import external_files
 from nori_bus import BusError, Image
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.runner import Runner
@@ -142,6 +143,19 @@ def test_identity_follows_weights_and_manifest_but_not_the_path(tmp_path, extern
 
     assert identity("one") == load(shutil.copytree(tmp_path / "one", tmp_path / "copy")).meta.checkpoint
     assert len({identity("two"), identity("weights", gain=2), identity("units", units="radians")}) == 3
+
+
+def test_weight_files_are_found_in_subgraphs_and_never_in_text(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 17]> g (bool c) => (float[1] y) {
+        y = If(c) <then_branch = a () => (float[1] t) { t = Constant<value = float[1] {1}>() },
+                   else_branch = b () => (float[1] e) { e = Constant<value = float[1] {2}>() }> }""")
+    constant = model.graph.node[0].attribute[0].g.node[0].attribute[0].t
+    constant.external_data.add(key="location", value="inner.data")
+    model.doc_string = "\n\x08location\x12\x05decoy"
+    (tmp_path / "policy.onnx").write_bytes(model.SerializeToString())
+    for name in ("inner.data", "decoy"):
+        (tmp_path / name).touch()
+    assert external_files(tmp_path / "policy.onnx") == [tmp_path / "inner.data"]
 
 
 @pytest.mark.parametrize(
