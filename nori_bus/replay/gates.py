@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 
 from nori_bus.errors import BusError, printable, suggestion
-from nori_bus.policy.matching import short_joint_name
 from nori_bus.replay.comparison import Comparison, Values
 from nori_bus.replay.guard import OfflineGuard
+from nori_bus.wire.matching import short_joint_name
 from nori_bus.wire.meta import Meta
 
 DEFAULT_TOLERANCE = 1e-4

@@ -11,13 +11,13 @@ import numpy as np
 import PIL.Image
 
 from nori_bus.errors import BusError
-from nori_bus.policy.matching import name_by_position
 from nori_bus.replay.charts import Line, chart, text
 from nori_bus.replay.comparison import Comparison, Values
 from nori_bus.replay.gates import Finding
 from nori_bus.replay.report import Report
 from nori_bus.wire.arrays import Floats
 from nori_bus.wire.images import Image
+from nori_bus.wire.matching import name_by_position
 
 _MAX_TRACES = 128
 _MAX_CARDS = 8

@@ -15,7 +15,7 @@ import numpy as np
 
 from nori_bus.addresses import Address
 from nori_bus.errors import BusError, needs_extra, printable
-from nori_bus.processes import module_argv
+from nori_bus.launch.spawning import module_argv
 from nori_bus.tools import text
 from nori_bus.wire.images import Image
 from nori_bus.wire.messages import CallRecord, Message, State

@@ -11,7 +11,7 @@ from nori_bridges.lerobot_policy.configuration_nori_bus import NoriBusConfig
 from nori_bridges.lerobot_policy.proxy import Proxy, Sensed
 from nori_bridges.lerobot_policy.rollout import Rollout
 from nori_bus import BusError
-from nori_bus.policy.matching import short_camera_name, short_joint_name
+from nori_bus.wire.matching import short_camera_name, short_joint_name
 
 
 class NoriBusPolicy(PreTrainedPolicy):  # type: ignore[misc]

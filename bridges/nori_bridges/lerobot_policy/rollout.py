@@ -15,8 +15,8 @@ import numpy as np
 
 from nori_bus import BusError, Meta
 from nori_bus.errors import listing
-from nori_bus.policy.matching import order_state, short_joint_name
 from nori_bus.wire.arrays import Floats
+from nori_bus.wire.matching import order_state, short_joint_name
 from nori_bus.wire.messages import State
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.policy.matching import short_joint_name
 from nori_bus.robot.config import files
 from nori_bus.robot.config.profile import Finite
+from nori_bus.wire.matching import short_joint_name
 
 _MIN_GAIN = 1e-6
 _LAPTOP_ORDER = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
