@@ -9,6 +9,7 @@ import click
 
 from nori_bus.cli.logs import logs_json, start_logging
 from nori_bus.errors import BusError, printable
+from nori_bus.stderr import spool_stderr
 
 
 class EntryPointGroup(click.Group):
@@ -59,6 +60,7 @@ def cli(log_format: str) -> None:
 
 
 def main() -> None:
+    spool_stderr()
     try:
         cli(prog_name="nori-bus")
     except BusError as error:

@@ -2,7 +2,6 @@
 
 import faulthandler
 import logging
-import os
 import signal
 import sys
 import time
@@ -13,6 +12,7 @@ from nori_bus.addresses import is_loopback
 from nori_bus.launch.spawning import HUNG_STATUS
 from nori_bus.node.server import Node
 from nori_bus.node.transport.allocator import keep_freed_frames
+from nori_bus.stderr import exit_now
 
 log = logging.getLogger(__name__)
 
@@ -65,4 +65,4 @@ def serve_and_exit(node: Node, *, insecure: bool, hang_after_s: float) -> NoRetu
     log.info("stopped")
     sys.stdout.flush()
     # A model may be in mid-call, and tearing the interpreter down under it can hang or crash.
-    os._exit(HUNG_STATUS if node.has_hung else 0)
+    exit_now(HUNG_STATUS if node.has_hung else 0)
