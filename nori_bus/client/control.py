@@ -1,10 +1,13 @@
 """The connection that carries no images: the node's status, its clock, and this robot's orders."""
 
+import math
+
 import msgspec
 
 from nori_bus.client.clock import ClockOffset
 from nori_bus.client.latch import Latch
 from nori_bus.client.link import Channel
+from nori_bus.wire.codec import UNDERSTOOD
 from nori_bus.wire.messages import Describe, Description, Failure, Obey, Orders, Ping, Pong, Task
 
 _PING_INTERVAL_S = 0.25
@@ -19,6 +22,7 @@ class Control(Channel):
         self.latch: Latch | None = None
         self._robot = robot
         self._task: Task | None = None
+        self._had_orders = False
         self.on_down()
 
     def on_down(self) -> None:
@@ -26,6 +30,7 @@ class Control(Channel):
         self.clock = ClockOffset()
         self.has_orders = False
         self._pongs = 0
+        self._described: tuple[str, str] | None = None  # the status and meta that were last asked about
         self._ping_sent_s: float | None = None
         self._ping_due_s = 0.0
         self._revision = 0
@@ -36,7 +41,7 @@ class Control(Channel):
         is_due = self._ping_sent_s is None and now_s >= self._ping_due_s
         if is_due:
             self._ping_sent_s = now_s
-            self.send(Ping())
+            self.send(Ping(understands=UNDERSTOOD))
         if self.latch:
             report = self.latch.report(self._robot, self._revision)
             if is_due or report != self._report:
@@ -50,12 +55,21 @@ class Control(Channel):
                 self._pongs += 1
                 self._ping_sent_s = None
                 self._ping_due_s = now_s + (_PING_INTERVAL_S if self._pongs >= _QUICK_FIRST_PINGS else 0.0)
-                if self.description is None or self.description.status != message.status:
-                    self.send(Describe())
+                if self._described != (message.status, message.meta_id):
+                    self._described = message.status, message.meta_id
+                    self.send(Describe(understands=UNDERSTOOD))
             case Description():
                 self.description = message
             case Orders() if self.latch:
-                self.latch.apply(message, is_new_task=message.task not in (None, self._task))
-                self._task, self._revision, self.has_orders = message.task, message.revision, True
+                is_new_task = message.task not in (None, self._task)
+                self.latch.apply(message, is_new_task=is_new_task, task_set_s=self._task_set_s(message, now_s))
+                self._task, self._revision = message.task, message.revision
+                self.has_orders = self._had_orders = True
             case Failure():
                 raise message.as_error()
+
+    def _task_set_s(self, orders: Orders, now_s: float) -> float:
+        """On our clock. A node that does not say may have held the task for days before we first reached it."""
+        if orders.task_set_s is None or self.clock.offset_s is None:
+            return now_s if self._had_orders else -math.inf
+        return min(orders.task_set_s - self.clock.offset_s, now_s)

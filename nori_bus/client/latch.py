@@ -1,33 +1,73 @@
 """The robot's own copy of its orders. A stop holds here until a resume, whatever becomes of the node."""
 
-import secrets
+import math
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 
+from nori_bus.errors import printable
+from nori_bus.wire.limits import MAX_WARNINGS
 from nori_bus.wire.messages import Obey, Orders, Stop, Task
+from nori_bus.wire.stops import Stops, new_id
+
+_HERE = "the robot"
 
 
 class Latch:
-    """Read `stop` and `task` at each control tick. It can be shared by clients of several nodes."""
+    """Read `stop` and `task` at each control tick. It can be shared by clients of several nodes.
 
-    def __init__(self) -> None:
-        self.stop: Stop | None = None
+    With `confirms`, a stop is acknowledged only once `confirm` says that the motors are held. Without, the program
+    promises to hold them, and a stop is acknowledged as it arrives.
+    """
+
+    def __init__(self, *, confirms: bool = False) -> None:
         self.task: Task | None = None
-        self._cleared: str | None = None
+        self._id = new_id()
+        self._stops = Stops()
+        self._confirms = confirms
+        self._confirmed: Stop | None = None
+        self._task_set_s = -math.inf
+        self._warnings: list[str] = []
         self._lock = threading.RLock()  # re-entrant, for a signal handler
         self._listeners: list[Callable[[], None]] = []
 
-    def stop_here(self, reason: str) -> None:
-        """Stop with or without a node, which learns of it when it can."""
+    @property
+    def stop(self) -> Stop | None:
+        return self._stops.shown
+
+    @stop.setter
+    def stop(self, stop: Stop | None) -> None:
         with self._lock:
-            self.stop = self.stop or Stop(id=secrets.token_hex(8), by="the robot", reason=reason)
+            if stop:
+                self._stops.stop(stop)
+            else:
+                self._stops.resume()
         self._announce()
 
+    def stop_here(self, reason: str) -> None:
+        """Stop with or without a node, which learns of it when it can. No resume given before now ends it."""
+        earlier = self.stop
+        first_cause = earlier.reason if earlier and earlier.by == _HERE else printable(reason)
+        self.stop = Stop(id=new_id(), by=_HERE, reason=first_cause)
+
     def resume_here(self) -> None:
+        self.stop = None
+
+    def confirm(self, stop: Stop | None) -> None:
+        """Call it after the driver has taken a tick's command, with the `stop` that the tick acted on."""
+        if stop is not self._confirmed:
+            self._confirmed = stop
+            self._announce()
+
+    def set_task_here(self, text: str) -> None:
+        """No task that a node was given before now replaces it."""
         with self._lock:
-            if self.stop:
-                self._cleared, self.stop = self.stop.id, None
+            self.task, self._task_set_s = Task(id=new_id(), text=text), time.monotonic()
         self._announce()
+
+    def set_warnings(self, texts: Iterable[str]) -> None:
+        """What is wrong with the robot now, for `nori-bus status`."""
+        self._warnings = [printable(text) for text in texts][:MAX_WARNINGS]
 
     def on_change(self, listener: Callable[[], None]) -> None:
         """It may be called on the link's thread, so it must be quick."""
@@ -35,18 +75,28 @@ class Latch:
 
     def report(self, robot: str, revision: int) -> Obey:
         with self._lock:
-            return Obey(robot=robot, revision=revision, stop=self.stop, cleared=self._cleared)
+            standing, ended = self._stops.standing, self._stops.ended
+            return Obey(
+                robot=robot,
+                latch=self._id,
+                revision=revision,
+                stop=next(iter(standing), None),
+                other_stops=standing[1:],
+                cleared=ended[-1] if ended else None,
+                ended=ended,
+                held=self._confirmed in standing if self._confirms else None,
+                task=printable(self.task.text) if self.task else None,
+                warnings=self._warnings,
+            )
 
-    def apply(self, orders: Orders, *, is_new_task: bool) -> None:
+    def apply(self, orders: Orders, *, is_new_task: bool, task_set_s: float = -math.inf) -> None:
+        """`task_set_s` is on our clock. The task that was set last stands, in whatever order they are heard."""
         with self._lock:
-            before = self.stop, self.task
-            if orders.stop and orders.stop.id != self._cleared:
-                self.stop = orders.stop
-            elif self.stop and self.stop.id in orders.ended:
-                self._cleared, self.stop = self.stop.id, None  # so that other nodes, which learnt of it, end it too
-            if is_new_task:
-                self.task = orders.task
-            has_changed = (self.stop, self.task) != before
+            before = self._stops.standing, self.task
+            self._stops.merge([orders.stop, *orders.other_stops], orders.ended)
+            if is_new_task and task_set_s >= self._task_set_s:
+                self.task, self._task_set_s = orders.task, task_set_s
+            has_changed = (self._stops.standing, self.task) != before
         if has_changed:
             self._announce()
 

@@ -12,7 +12,7 @@ import psutil
 
 from nori_bus.errors import BusError
 from nori_bus.keys.access import ANYONE, Identity, Right
-from nori_bus.node.commands import Commands
+from nori_bus.node.orders import Delivery
 from nori_bus.node.policies.dispatcher import REVOKED, Dispatcher, Job
 from nori_bus.node.policies.model import Model, OnLoop
 from nori_bus.node.policies.observer import Observer
@@ -50,7 +50,7 @@ class Service:
         self._transport = transport
         self._store = Store()
         self._exchange = Exchange(transport)
-        self._commands = Commands(transport)
+        self._orders = Delivery(transport)
         self._model = Model(settings.kind, on_loop)
         self._observer = Observer(self._store, settings.cameras, settings.max_age_s, settings.max_skew_s)
         self._dispatcher = Dispatcher(transport, self._exchange, self._model, self._observer, on_loop)
@@ -61,7 +61,7 @@ class Service:
 
     @property
     def next_due_s(self) -> float:
-        return min(self._dispatcher.next_due_s, self._commands.next_due_s, self._exchange.next_due_s)
+        return min(self._dispatcher.next_due_s, self._orders.next_due_s, self._exchange.next_due_s)
 
     def handle(self, peer: Peer, frames: list[codec.Frame], now_s: float) -> None:
         message: msgspec.Struct | None = None
@@ -84,13 +84,13 @@ class Service:
     def expire(self, now_s: float) -> None:
         self._dispatcher.expire(now_s)
         self._exchange.release_calls(now_s)
-        self._commands.settle(now_s)
+        self._orders.settle(now_s)
 
     def tidy(self, now_s: float) -> None:
         self._transport.refresh_keys()
         self._dispatcher.refuse(lambda job: None if self._transport.identity(job.peer) else REVOKED)
         self._exchange.drop_lapsed(now_s)
-        self._commands.drop_lapsed(now_s)
+        self._orders.drop_lapsed(now_s)
         self._store.forget_departed_robots(now_s)
         self._dispatcher.meter.forget_departed_robots(now_s)
         self._observer.prefetcher.forget_idle_topics(now_s)
@@ -103,7 +103,7 @@ class Service:
 
     def statistics(self, reader: Identity = ANYONE, request_id: m.Id | None = None) -> m.Statistics:
         now_s, jobs = time.monotonic(), self._dispatcher.open_jobs
-        meter, book = self._dispatcher.meter, self._commands.book
+        meter, book = self._dispatcher.meter, self._orders.book
         open_calls = Counter(job.session.robot for job in jobs)
         robots = sorted(
             robot for robot in {*meter.robots, *open_calls, *book.stopped_robots} if reader.may("read", robot)
@@ -116,7 +116,11 @@ class Service:
             memory_bytes=psutil.Process().memory_info().rss,
             queued=len(jobs) - running,
             running=running,
-            robots=[meter.report(robot, open_calls[robot], book.orders(robot), now_s) for robot in robots],
+            robots=[
+                self._orders.with_own_word(meter.report(robot, open_calls[robot], book.orders(robot), now_s))
+                for robot in robots
+            ],
+            stop_of_all=book.stop_of_all,
         )
 
     def close(self) -> None:
@@ -162,10 +166,10 @@ class Service:
                 self._exchange.subscribe(peer, identity, message, now_s)
                 return m.Done(id=message.id)
             case m.Command():
-                self._commands.issue(peer, identity, message, now_s)
+                self._orders.issue(peer, identity, message, now_s)
                 self._dispatcher.refuse(self._if_stopped)
             case m.Obey():
-                orders = self._commands.hear(peer, _robot(identity, message.robot, "resume"), message, now_s)
+                orders = self._orders.hear(peer, _robot(identity, message.robot, "resume"), message, now_s)
                 if orders.stop:
                     self._dispatcher.refuse(self._if_stopped)
                 return orders
@@ -180,7 +184,7 @@ class Service:
             codec.encode(message)  # what cannot be passed on is refused here, where its sender hears of it
         self._accept(message, size_bytes, now_s)
         if message.image or message.state:
-            self._commands.book.note_presence(robot, now_s)
+            self._orders.book.note_presence(robot, now_s)
 
     def _accept(self, message: m.Message, size_bytes: int, now_s: float) -> None:
         robot, runner = topics.robot_of(message.topic), self._model.runner
@@ -196,7 +200,7 @@ class Service:
     def _call(self, peer: Peer, identity: Identity, call: m.Call, size_bytes: int, now_s: float) -> None:
         session = _session(identity, call)
         if call.ability == "act" and identity.role == "robot":
-            self._commands.book.note_presence(session.robot, now_s)
+            self._orders.book.note_presence(session.robot, now_s)
         if call.options:
             codec.encode(m.Part(data=call.options))  # as with topic data: it is passed on in the call's record
         self._dispatcher.admit(peer, session, call, size_bytes, now_s, self._if_stopped)
@@ -209,7 +213,7 @@ class Service:
             self._store.forget_silent_topics(session.robot, now_s - _RESET_FORGETS_AFTER_S)
 
     def _if_stopped(self, job: Job) -> BusError | None:
-        return self._commands.book.refusal(job.session.robot) if job.call.ability == "act" else None
+        return self._orders.book.refusal(job.session.robot) if job.call.ability == "act" else None
 
     def _describe(self, identity: Identity, request: m.Describe) -> m.Description:
         runner, load_error = self._model.runner, self._model.load_error

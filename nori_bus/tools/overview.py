@@ -39,12 +39,19 @@ class Overview:
     def lines(self, *, with_topics: bool) -> Iterator[str]:
         yield from (f"{label:8}{printable(line)}" for label, line in self._node_lines())
         yield ""
+        if stop := self.stats.stop_of_all:
+            reason = f" ({printable(stop.reason, 200)})" if stop.reason else ""
+            yield (
+                f"ALL ROBOTS are STOPPED by {printable(stop.by)}{reason}, any that connects later too, unless resumed "
+                "by name; `nori-bus resume` ends it"
+            )
         if not self.stats.robots:
             yield "No robot that this key may read has been heard from."
             return
         header = ["ROBOT", "STATE", "CALLS", "HZ", "OPEN", "P50", "P99", "ERRORS", "TASK"]
         yield from table([header, *map(self._robot_row, self.stats.robots)])
         for robot in self.stats.robots:
+            yield from (f"{printable(robot.robot)}: WARNING: {printable(warning, 400)}" for warning in robot.warnings)
             if robot.last_error:
                 counts = listing(f"{count} {code}" for code, count in robot.errors.items())
                 yield f"{printable(robot.robot)}: {counts}; the last: {printable(robot.last_error, 400)}"

@@ -4,7 +4,7 @@ Whatever the bytes, decoding gives a checked message or raises a BusError.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, get_args
 
 import msgpack
 import msgspec
@@ -18,6 +18,8 @@ from nori_bus.wire.images import Encoding, Image
 from nori_bus.wire.meta import ABILITIES
 
 VERSION = 1
+# What our clients tell a node. "unknown": they pass over any other status, encoding or op.
+UNDERSTOOD = (*get_args(Encoding), "unknown")
 
 Frame = bytes | memoryview
 
@@ -56,6 +58,10 @@ class UndecodableError(BusError):
     def __init__(self, error: BusError, request_id: m.Id | None) -> None:
         super().__init__(error.code, error.message)  # type: ignore[arg-type]
         self.request_id = request_id
+
+
+class _UnknownError(BusError):
+    """A node refuses what it does not know. A client passes over it, since the node may be newer."""
 
 
 def encode(message: msgspec.Struct) -> list[Frame]:
@@ -100,7 +106,11 @@ def decode_at_node(frames: Sequence[Frame]) -> msgspec.Struct:
 
 
 def decode_at_client(frames: Sequence[Frame]) -> msgspec.Struct:
-    return _build(_unpack(frames[0]), frames, _TO_CLIENT)
+    fields = _unpack(frames[0])
+    try:
+        return _build(fields, frames, _TO_CLIENT)
+    except _UnknownError:
+        return m.Unknown(ack=fields.get("ack") is True)
 
 
 def size_bytes(frames: Sequence[Frame]) -> int:
@@ -167,7 +177,7 @@ def _build(
         )
     if not isinstance(op, str) or op not in kinds:
         name = printable(str(op), 40)
-        raise BusError("unsupported", f"there is no op {name}; {suggestion(name, kinds)}")
+        raise _UnknownError("unsupported", f"there is no op {name}; {suggestion(name, kinds)}")
     try:
         return msgspec.convert({**fields, "ability": op}, kinds[op], dec_hook=_Attachments(frames))
     except msgspec.ValidationError as error:
@@ -175,7 +185,7 @@ def _build(
 
 
 class _ImageHeader(msgspec.Struct):
-    encoding: Encoding
+    encoding: Any
     height: int
     width: int
     frame: int
@@ -193,6 +203,9 @@ class _Attachments:
         if wanted is not Image:
             return as_floats(value, "an array")
         header = msgspec.convert(value, _ImageHeader)
+        if header.encoding not in (known := get_args(Encoding)):
+            name = printable(str(header.encoding), 40)
+            raise _UnknownError("bad_request", f"there is no image encoding {name}; {suggestion(name, known)}")
         if not 1 <= header.frame < len(self._frames):
             raise ValueError(f"an image names frame {header.frame}, and {len(self._frames) - 1} follow the header")
         image = Image(header.encoding, header.height, header.width, self._frames[header.frame])

@@ -16,3 +16,6 @@ MAX_TIMEOUT_S = 3600.0
 MAX_PATTERNS = 64
 MAX_WINDOW_BYTES = 2**26
 MAX_ROBOTS = 1024
+MAX_STANDING_STOPS = 8  # of one robot; more become one
+MAX_ENDED_STOPS = 64  # a stop that has dropped out of these may come back, and need another resume
+MAX_WARNINGS = 16  # in a robot's report

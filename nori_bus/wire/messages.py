@@ -25,7 +25,7 @@ Name = Annotated[str, msgspec.Meta(max_length=limits.MAX_NAME_CHARS)]
 Text = Annotated[str, msgspec.Meta(max_length=limits.MAX_INSTRUCTION_CHARS)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 Time = Annotated[float, msgspec.Meta(ge=-1e12, le=1e12)]  # the bounds also shut out NaN
-Status = Literal["loading", "ready", "error"]
+Status = str  # loading, ready or error; one that a later release adds is not ready
 
 
 class _Fields(msgspec.Struct, kw_only=True, omit_defaults=True):
@@ -88,15 +88,21 @@ class Request(_Fields, kw_only=True):
     id: Id = 0
 
 
-class Describe(Request, kw_only=True):
+class Inquiry(Request, kw_only=True):
+    """A request whose answers may hold a status or an image. With no `understands`, only version 1's are sent."""
+
+    understands: Annotated[tuple[Name, ...], msgspec.Meta(max_length=limits.MAX_PATTERNS)] = ()
+
+
+class Describe(Inquiry, kw_only=True):
     pass
 
 
-class Ping(Request, kw_only=True):
+class Ping(Inquiry, kw_only=True):
     pass
 
 
-class Stats(Request, kw_only=True):
+class Stats(Inquiry, kw_only=True):
     pass
 
 
@@ -135,7 +141,7 @@ class Reset(Request, kw_only=True):
     session: Name = ""
 
 
-class Subscribe(Request, kw_only=True):
+class Subscribe(Inquiry, kw_only=True):
     topics: Annotated[list[str], msgspec.Meta(min_length=1, max_length=limits.MAX_PATTERNS)]
     window_bytes: Annotated[int, msgspec.Meta(ge=0, le=limits.MAX_WINDOW_BYTES)] = 2**18
 
@@ -155,7 +161,13 @@ class Obey(Request, kw_only=True):
     robot: Name | None = None
     revision: Count = 0  # of the last orders that it applied on this connection
     stop: Stop | None = None  # what it has latched
-    cleared: Name | None = None  # the last stop that it saw resumed
+    cleared: Name | None = None  # the last of `ended`
+    other_stops: Annotated[list[Stop], msgspec.Meta(max_length=limits.MAX_STANDING_STOPS)] = []
+    ended: Annotated[list[Name], msgspec.Meta(max_length=limits.MAX_ENDED_STOPS)] = []
+    held: bool | None = None  # whether the motors are held for one of its stops; None promises that they will be
+    latch: Name = ""  # the same on each of a program's connections
+    task: Text | None = None  # the one that it is on
+    warnings: Annotated[list[Text], msgspec.Meta(max_length=limits.MAX_WARNINGS)] = []
 
 
 # Answers
@@ -186,6 +198,7 @@ class Pong(Answer, kw_only=True):
     node: str  # changes at every start
     now_s: Time
     status: Status
+    meta_id: str = ""  # changes when the description's meta does
 
 
 class Description(Answer, kw_only=True):
@@ -211,6 +224,7 @@ class Statistics(Answer, kw_only=True):
     queued: int  # calls that wait for their frames or for the model
     running: int
     robots: list[RobotStatistics]  # those that the key may read
+    stop_of_all: Stop | None = None  # it holds for each robot that connects from now on
 
 
 class Orders(Answer, kw_only=True):
@@ -220,13 +234,17 @@ class Orders(Answer, kw_only=True):
     stop: Stop | None = None
     ended: list[str] = []  # stops that were resumed or replaced
     task: Task | None = None
+    other_stops: list[Stop] = []  # given elsewhere at about the same time as `stop`
+    task_set_s: Time | None = None
 
 
 class Receipt(Answer, kw_only=True):
     """The answer to a command. It stands for the silent robots too, once they hear of it."""
 
     acknowledged: list[str]
-    silent: list[str]
+    silent: list[str]  # all that did not acknowledge
+    unconfirmed: list[str] = []  # of those: they heard it, and do not say that it is done
+    absent: list[str] = []  # of those: the node has not heard from them lately
 
 
 class Source(_Fields, kw_only=True):
@@ -318,6 +336,12 @@ class Message(_Fields, kw_only=True):
     call: CallRecord | None = None
     data: Any = None
     ack: bool = False  # the receiver answers with an Ack
+
+
+class Unknown(_Fields, kw_only=True):
+    """In place of a message of a kind, or with an image encoding, that a later release has added."""
+
+    ack: bool = False
 
 
 class Ack(_Fields, kw_only=True):

@@ -27,3 +27,4 @@ class RobotStatistics(msgspec.Struct, kw_only=True):
     last_error: str | None
     stopped_by: str | None
     task: str | None
+    warnings: list[str] = []  # the robot's own
