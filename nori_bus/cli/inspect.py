@@ -10,6 +10,7 @@ import click
 
 from nori_bus.cli.options import adapter_settings, json_option, pairs
 from nori_bus.errors import printable
+from nori_bus.files import read_json
 
 if TYPE_CHECKING:
     from nori_bus.wire.meta import Meta
@@ -47,7 +48,7 @@ def _plain_kind(model: str) -> str:
         for file in path.iterdir() if path.is_dir() else [path]:
             if file.suffix.lower() in _KIND_OF_SUFFIX:
                 return _KIND_OF_SUFFIX[file.suffix.lower()]
-        config = json.loads(_config_path(path, model).read_bytes())
+        config = read_json(_config_path(path, model), 2**26, dict)
         return _KIND_OF_MODEL_TYPE[config["model_type"].lower()]
     return "lerobot"
 

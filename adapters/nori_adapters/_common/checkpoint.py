@@ -1,7 +1,6 @@
 """A checkpoint's files, in a folder or on the Hub. Weights are fetched last, and never unpickled."""
 
 import hashlib
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from nori_adapters._common import hub
 from nori_adapters._common.tensors import TensorFile
+from nori_bus import files
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.files import read_bytes
 
 T = TypeVar("T")
 
@@ -103,12 +102,10 @@ class _Index(msgspec.Struct):
     weight_map: dict[str, str]
 
 
-def read_json(path: Path, shape: type[T], pairs_hook: Callable[[list[tuple[str, Any]]], Any] = dict) -> T:
-    """Takes a byte order mark and UTF-16, as Windows editors write them."""
+def read_json(path: Path, shape: type[T], pairs_hook: Callable[[files.Pairs], dict[str, Any]] = dict) -> T:
     try:
-        fields = json.loads(read_bytes(path, _MAX_JSON_BYTES), object_pairs_hook=pairs_hook)
-        return msgspec.convert(fields, shape, strict=False)
-    except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
+        return msgspec.convert(files.read_json(path, _MAX_JSON_BYTES, pairs_hook), shape, strict=False)
+    except (OSError, msgspec.ValidationError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise BusError("load_failed", printable(f"{path} is not valid: {reason}")) from None
 

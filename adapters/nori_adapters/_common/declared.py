@@ -9,6 +9,7 @@ import msgspec
 
 from nori_adapters._common.checkpoint import Checkpoint, read_json
 from nori_bus.errors import BusError, printable, suggestion
+from nori_bus.files import Pairs, without_repeats
 from nori_bus.policy.settings import convert
 
 log = logging.getLogger(__name__)
@@ -62,11 +63,9 @@ def required_model(model: str, variable: str | None = None, default: str = "") -
     return chosen
 
 
-def _lower_case_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    keys = [key.strip().lower() for key, _ in pairs]
-    if len(set(keys)) != len(keys):
-        raise ValueError(f"{max(keys, key=keys.count)} is given twice")
-    return {key: value for key, (_, value) in zip(keys, pairs, strict=True) if value is not None}
+def _lower_case_keys(pairs: Pairs) -> dict[str, Any]:
+    fields = without_repeats((key.strip().lower(), value) for key, value in pairs)
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _warn_of_unknown(path: Path, fields: dict[str, Any]) -> None:

@@ -148,4 +148,6 @@ def test_inspect_finds_the_kind_of_a_model_on_the_hub(hub, saved):
 
 
 def test_the_docs_example_of_guidance_runs(serve):
-    exec(re.search(r"```python\n([^`]*)```", DOCS)[1], {"bus": serve("smolvla"), **vars(scene())})
+    names = {"bus": serve("smolvla"), **vars(scene())}
+    exec(re.search(r"```python\n([^`]*)```", DOCS)[1], names)
+    assert (names["chunk"].actions.shape, names["chunk"].guidance.applied) == ((50, 6), True)
