@@ -54,12 +54,14 @@ def _plain_kind(model: str) -> str:
 
 
 def _config_path(path: Path, model: str) -> Path:
-    repo_id, _, revision = model.partition("@")
-    if path.exists() or repo_id.count("/") != 1:
+    name, _, revision = model.partition("@")
+    parts = name.split("/")
+    if path.exists() or len(parts) < 2 or (len(parts) > 2 and Path(parts[0] or "/").is_dir()):
         return path / "config.json"
     from huggingface_hub import hf_hub_download
 
-    return Path(hf_hub_download(repo_id, "config.json", revision=revision or None))
+    file = "/".join(filter(None, [*parts[2:], "config.json"]))
+    return Path(hf_hub_download("/".join(parts[:2]), file, revision=revision or None))
 
 
 def _lines(meta: "Meta") -> Iterator[tuple[str, str]]:

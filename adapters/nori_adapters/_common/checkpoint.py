@@ -1,7 +1,7 @@
 """A checkpoint's files, in a folder or on the Hub. Weights are fetched last, and never unpickled."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from nori_bus.errors import BusError, listing, printable
 T = TypeVar("T")
 
 _PICKLES = (".bin", ".ckpt", ".pickle", ".pkl", ".pt", ".pth")
-_DESCRIPTIONS = ["*.json", "policy_*processor*.safetensors"]
+_DESCRIPTIONS = ["*.json", "*policy_*processor*.safetensors"]
 _NEVER_NEEDED = ["checkpoint*/*", "training_state/*", "*.mp4", "*.onnx"]
 _MAX_JSON_BYTES = 64 * 2**20
 _NEVER_UNPICKLED = "a pickle can run code, so it is never loaded; save the model as safetensors"
@@ -27,15 +27,17 @@ class Checkpoint:
     def __init__(self, model: str) -> None:
         self.source = model
         path = Path(model).expanduser()
-        self._on_hub = not path.exists() and hub.is_hub_id(model)
-        if self._on_hub:
-            self.folder = hub.download(model, allow_patterns=_DESCRIPTIONS, ignore_patterns=_NEVER_NEEDED)
-        else:
-            self.folder = _local_folder(path)
-        if not (self.folder / "config.json").is_file():
-            if pickles := self._pickles():
-                raise self.refusal(f"holds only {listing(pickles)}: {_NEVER_UNPICKLED}")
-            raise self.refusal("has no config.json, so it is not a checkpoint")
+        # A mistyped path that starts in a folder here is not sent to the Hub.
+        may_be_on_hub = not path.exists() and (hub.is_hub_id(model) or not Path(model.partition("/")[0]).is_dir())
+        self._hub_id, self._subfolder = (may_be_on_hub and hub.split_folder(model)) or ("", "")
+        top = self._download(_DESCRIPTIONS) if self._hub_id else _local_folder(path)
+        self._commit = top.name if self._hub_id else ""
+        self.folder = top / self._subfolder
+        inner = self.folder / "pretrained_model"  # where lerobot-train puts it, beside the optimiser's state
+        if inner.is_dir() and not self.has("config.json"):
+            self.folder = inner if self._hub_id else inner.resolve()
+        if not self.has("config.json"):
+            raise self._no_config()
         self.config = self.read("config.json", dict[str, Any])
 
     @property
@@ -64,9 +66,9 @@ class Checkpoint:
 
     def fetch(self) -> None:
         """Download the rest of the same commit, and check the weights."""
-        if self._on_hub:
-            unwanted = [*_NEVER_NEEDED, *(f"*{suffix}" for suffix in _PICKLES)]
-            hub.download(f"{self.source.partition('@')[0]}@{self.folder.name}", ignore_patterns=unwanted)
+        if self._hub_id:
+            self._hub_id = f"{self._hub_id.partition('@')[0]}@{self._commit}"
+            self._download(["*"], [f"*{suffix}" for suffix in _PICKLES])
         self.weights()
 
     def weights(self) -> list[TensorFile]:
@@ -78,13 +80,13 @@ class Checkpoint:
             return [TensorFile(self.folder / shard) for shard in sorted(set(shards))]
         pickles = self._pickles()
         found = f", only {listing(pickles)}" if pickles else ""
-        raise self.refusal(f"has no {name}{found}" + (f": {_NEVER_UNPICKLED}" if found or self._on_hub else ""))
+        raise self.refusal(f"has no {name}{found}" + (f": {_NEVER_UNPICKLED}" if found or self._hub_id else ""))
 
     def identity(self, *choices: object) -> str:
         """The same for every copy of these weights, served with the same stats and `choices`."""
         digest = hashlib.sha256(msgspec.json.encode(choices))
-        if self._on_hub:
-            digest.update(self.folder.name.encode())
+        if self._hub_id:
+            digest.update(f"{self._commit}{self._subfolder}".encode())
         else:
             for file in self.weights():
                 digest.update(file.fingerprint())
@@ -94,8 +96,24 @@ class Checkpoint:
         if not np.isfinite(actions).all():
             raise self.refusal("gives actions that are not finite: its weights hold NaN, or overflow")
 
+    def _download(self, wanted: Sequence[str], unwanted: Sequence[str] = ()) -> Path:
+        return hub.download(
+            self._hub_id,
+            allow_patterns=[self._subfolder + pattern for pattern in wanted],
+            ignore_patterns=[self._subfolder + pattern for pattern in (*_NEVER_NEEDED, *unwanted)],
+        )
+
+    def _no_config(self) -> BusError:
+        if pickles := self._pickles():
+            return self.refusal(f"holds only {listing(pickles)}: {_NEVER_UNPICKLED}")
+        below = (path for depth in (1, 2, 3) for path in self.folder.glob("*/" * depth + "config.json"))
+        if folders := sorted(str(path.parent.relative_to(self.folder)) for path in below):
+            return self.refusal(f"has no config.json; add one of its folders to the name: {listing(folders)}")
+        hint = "; a model in a folder of a repository is owner/name/folder" if self._hub_id else ""
+        return self.refusal(f"has no config.json, so it is not a checkpoint{hint}")
+
     def _pickles(self) -> list[str]:
-        return sorted(path.name for path in self.folder.iterdir() if path.suffix.lower() in _PICKLES)
+        return sorted(path.name for path in self.folder.glob("*") if path.suffix.lower() in _PICKLES)
 
 
 class _Index(msgspec.Struct):
@@ -118,5 +136,4 @@ def _local_folder(path: Path) -> Path:
         raise BusError("load_failed", f"{shown} is a file: give the checkpoint's folder")
     if not path.is_dir():
         raise BusError("load_failed", f"there is no folder {shown}, and a Hub id looks like owner/name")
-    inner = path / "pretrained_model"  # where lerobot-train puts it, beside the optimiser's state
-    return (inner if inner.is_dir() and not (path / "config.json").exists() else path).resolve()
+    return path.resolve()

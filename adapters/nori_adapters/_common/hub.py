@@ -9,11 +9,13 @@ from typing import Any
 from nori_bus.errors import BusError, needs_extra, printable
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
+_WITH_FOLDER = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?P<folder>(/\w[\w.=-]*)*)/?(?P<revision>@[\w./-]+)?")
 _LOG_IN = "log in with `hf auth login` or set HF_TOKEN"
 # By class name, most specific first: transformers and LeRobot wrap these in errors of their own.
 _ADVICE = {
     "GatedRepoError": f"is gated: accept its terms on its Hugging Face page, then {_LOG_IN}",
-    "RevisionNotFoundError": "has no such revision on the Hugging Face Hub",
+    "RevisionNotFoundError": "has no such revision on the Hugging Face Hub: after the @, give a branch, tag or "
+    "commit from its Files page",
     "RepositoryNotFoundError": "is neither a folder here nor on the Hugging Face Hub: check the name, "
     f"and if it is private, {_LOG_IN}",
     "LocalEntryNotFoundError": "is not on this machine, and the Hugging Face Hub did not supply it: check the "
@@ -25,13 +27,29 @@ def is_hub_id(name: str) -> bool:
     return bool(_HUB_ID.fullmatch(name))
 
 
+def split_folder(name: str) -> tuple[str, str] | None:
+    """`owner/name/a/b@v1` as (`owner/name@v1`, `a/b/`). The folder is "" for the top; None if it is no such name."""
+    parts = _WITH_FOLDER.fullmatch(name)
+    return parts and (parts["repo"] + (parts["revision"] or ""), f"{parts['folder']}/"[1:])
+
+
 def download(hub_id: str, **options: Any) -> Path:
     """The cached folder of `owner/name` or `owner/name@revision`. It is named after its commit."""
     with needs_extra("lerobot"):
         from huggingface_hub import snapshot_download
     repo_id, _, revision = hub_id.partition("@")
-    with explaining_hub_errors(hub_id):
-        return Path(snapshot_download(repo_id, revision=revision or None, **options))
+    try:
+        with explaining_hub_errors(hub_id):
+            return Path(snapshot_download(repo_id, revision=revision or None, **options))
+    except BusError:
+        raise
+    except Exception as error:  # of httpx or the disk; for a commit, the library does not wrap them
+        reason = printable(" ".join(str(error).split()), 300)
+        raise BusError(
+            "load_failed",
+            f"{printable(hub_id)} could not be fetched from the Hugging Face Hub ({reason}): check the name and "
+            "revision, the network, HF_HUB_OFFLINE, and the free space under HF_HOME",
+        ) from error
 
 
 @contextmanager
@@ -44,7 +62,8 @@ def explaining_hub_errors(subject: str) -> Iterator[None]:
         causes = {type(cause).__name__: cause for cause in _chain(error)}
         for name, advice in _ADVICE.items():
             if name in causes:
-                wanted = _repo_asked_for(causes[name]) or subject
+                repo = _repo_asked_for(causes[name])
+                wanted = repo if repo and not subject.startswith(f"{repo}@") else subject
                 raise BusError("load_failed", f"{printable(wanted)} {advice}") from error
         raise
 

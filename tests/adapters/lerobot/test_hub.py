@@ -1,6 +1,9 @@
 """Checkpoints by their Hub id."""
 
+import shutil
+
 import numpy as np
+import pytest
 
 from nori_bus.policy.loading import build_adapter
 from tests.support.bus import refused
@@ -39,7 +42,7 @@ def test_a_model_that_cannot_be_had_says_what_to_do(hub, serve, saved):
         serve("smolvla", "lab/arm")
     with refused("load_failed", "lab/typo is neither a folder here nor on the Hugging Face Hub"):
         serve("smolvla", "lab/typo")
-    with refused("load_failed", "has no such revision"):
+    with refused("load_failed", "lab/arm@v9 has no such revision", "branch, tag or commit"):
         serve("smolvla", "lab/arm@v9")
 
 
@@ -62,3 +65,27 @@ def test_a_pickle_only_model_is_refused(hub, serve, copied):
     with refused("load_failed", "has no model.safetensors", "pickle"):
         serve("smolvla", "lab/arm")
     assert "pytorch_model.bin" not in hub.downloaded
+
+
+@pytest.mark.parametrize(
+    "name", ["lab/arms/checkpoints/020000", f"lab/arms/checkpoints/020000/pretrained_model/@{COMMIT}"]
+)
+def test_a_model_in_a_folder_of_a_repository(name, hub, serve, saved, tmp_path):
+    hub.repos["lab/arms"] = tmp_path
+    shutil.copytree(saved("smolvla"), tmp_path / "checkpoints" / "020000" / "pretrained_model")
+    shutil.copytree(saved("smolvla"), tmp_path / "cups")
+
+    chunk = scene().act(serve("smolvla", name))
+    np.testing.assert_array_equal(chunk.actions, scene().act(serve("smolvla")).actions)
+    assert all(file.startswith("checkpoints/020000/") for file in hub.downloaded)
+    assert build_adapter("lerobot", {"model": "lab/arms/cups"}, load=False).meta.checkpoint != chunk.meta.checkpoint
+    with refused("load_failed", "add one of its folders", "cups"):
+        serve("smolvla", "lab/arms")
+    with refused("load_failed", "lab/arms/mugs has no config.json"):
+        serve("smolvla", "lab/arms/mugs")
+
+
+def test_a_commit_that_cannot_be_fetched_says_what_to_check(hub, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with refused("load_failed", f"lab/arm@{COMMIT}", "HF_HUB_OFFLINE", "the network"):
+        build_adapter("lerobot", {"model": f"lab/arm@{COMMIT}"}, load=False)
