@@ -1,23 +1,21 @@
 """One call from the command line: its inputs, and its chunk as a table."""
 
-import io
 import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
-import PIL.Image
 
 from nori_bus.errors import BusError, listing, printable
 from nori_bus.files import read_bytes
 from nori_bus.terminal import table
 from nori_bus.tools import text
-from nori_bus.wire.images import Image, is_jpeg
+from nori_bus.wire.images import Image
 from nori_bus.wire.limits import MAX_FRAME_BYTES, MAX_IMAGE_PIXELS
 from nori_bus.wire.messages import Chunk, Statistics
 from nori_bus.wire.meta import Meta
+from nori_bus.wire.pictures import decode_picture
 
-_FORMATS = ("PNG", "BMP", "PPM", "TIFF", "WEBP", "GIF")
 _BLANK_SIZE = (480, 640)
 
 
@@ -75,29 +73,11 @@ def read_image(path: Path) -> Image:
     """A JPEG goes as it is, and any other format as its exact pixels."""
     name = printable(str(path))
     try:
-        data = read_bytes(path.expanduser(), MAX_FRAME_BYTES)
-        return Image.of(data) if is_jpeg(data) else _decoded(data)
+        return decode_picture(read_bytes(path.expanduser(), MAX_FRAME_BYTES), MAX_IMAGE_PIXELS)
     except OSError as error:
         raise BusError("bad_input", f"cannot read {name}: {error.strerror}") from None
     except BusError as error:
         raise BusError(error.code, f"{name}: {error.message}") from None  # type: ignore[arg-type]
-
-
-def _decoded(data: bytes) -> Image:
-    PIL.Image.init()
-    try:
-        with PIL.Image.open(io.BytesIO(data), formats=[name for name in _FORMATS if name in PIL.Image.OPEN]) as picture:
-            if picture.width * picture.height > MAX_IMAGE_PIXELS:
-                raise PIL.Image.DecompressionBombError
-            if picture.mode.startswith(("I", "F")):  # converting would clip it to white
-                raise BusError("bad_input", "it has over 8 bits a pixel; save it as 8-bit RGB")
-            return Image.of(np.asarray(picture.convert("RGB")), "raw")
-    except BusError:
-        raise
-    except PIL.Image.DecompressionBombError:
-        raise BusError("too_large", f"it is over the limit of {MAX_IMAGE_PIXELS} pixels") from None
-    except Exception:  # Pillow's decoders raise many types on damaged files
-        raise BusError("bad_input", f"it is damaged, or is none of JPEG, {listing(_FORMATS)}") from None
 
 
 def blank_images(meta: Meta) -> list[Image]:

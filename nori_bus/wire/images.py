@@ -5,19 +5,20 @@ from typing import Any, Literal
 
 import numpy as np
 import PIL.Image
-import PIL.ImageFile
 import simplejpeg
 from numpy.typing import NDArray
 from PIL.JpegImagePlugin import JpegImageFile
 
 from nori_bus.errors import BusError, printable
+from nori_bus.wire.jpeg import check_whole
 from nori_bus.wire.limits import MAX_IMAGE_PIXELS
 
 Pixels = NDArray[np.uint8]
 Encoding = Literal["jpeg", "raw"]
 
 JPEG_QUALITY = 90
-_JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8\xff", b"\xff\xda", b"\xff\xd9"
+_JPEG_START = b"\xff\xd8\xff"
+_MAX_12_BITS = 4095
 
 
 class Image:
@@ -52,7 +53,7 @@ class Image:
         if isinstance(source, bytes | bytearray | memoryview):
             jpeg = bytes(source)
             return cls("jpeg", *_jpeg_size(jpeg), jpeg)
-        pixels = np.asarray(source)
+        pixels = _rgb_of(source) if isinstance(source, PIL.Image.Image) else np.asarray(source)
         if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
             raise BusError(
                 "bad_input",
@@ -94,6 +95,22 @@ def is_jpeg(data: bytes | memoryview) -> bool:
     return data[:3] == _JPEG_START
 
 
+def _rgb_of(picture: PIL.Image.Image) -> Pixels:
+    """Pillow's own conversion clips grey of over 8 bits to white."""
+    grey = np.asarray(picture) if picture.mode.startswith(("I", "F")) else None
+    if grey is None or (picture.mode != "F" and not (grey >> 8).any()):  # or 8-bit values, stored wide
+        return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+    if not picture.mode.startswith("I;16") and (picture.mode, picture.format) != ("I", "PPM"):
+        raise BusError("bad_input", f"its pixels are {grey.dtype}, so no value is known to be white; send 8 bits")
+    if grey.max() <= _MAX_12_BITS:
+        raise BusError(
+            "bad_input",
+            f"it has 16 bits a pixel but none is over {grey.max()}, as in a depth map or a sensor's raw values, "
+            "and a model would see black; scale it to 8 bits as in training",
+        )
+    return np.dstack([(grey >> 8).astype(np.uint8)] * 3)
+
+
 def _jpeg_size(data: bytes | memoryview) -> tuple[int, int]:
     try:
         height, width, _, _ = simplejpeg.decode_jpeg_header(data)
@@ -115,11 +132,9 @@ def _decode_jpeg(data: bytes | memoryview, height: int, width: int) -> Pixels:
     # Checked before decoding: the declared size is the one that passed the pixel limit.
     if picture.size != (width, height):
         raise BusError("bad_input", f"a JPEG declared as {width}x{height} is {picture.width}x{picture.height}")
-    # Some libraries set this on import, and Pillow then paints the missing part grey.
-    if PIL.ImageFile.LOAD_TRUNCATED_IMAGES and (jpeg := bytes(data)).rfind(_JPEG_END) < jpeg.rfind(_JPEG_SCAN):
-        raise BusError("bad_input", "a JPEG cannot be decoded: it is truncated")
+    check_whole(bytes(data))  # Pillow paints a missing part grey
     try:
-        return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
+        return _rgb_of(picture)
     except (OSError, ValueError) as error:
         raise BusError("bad_input", f"a JPEG cannot be decoded: {printable(str(error))}") from None
 
