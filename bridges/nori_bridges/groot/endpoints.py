@@ -57,9 +57,9 @@ class Endpoints:
         observation = data if is_bare else _as_map(data["observation"], "observation")
         options = {} if is_bare or data.get("options") is None else _as_map(data["options"], "options")
         seed = options.pop("seed", None)
-        answer = await self._policy.act(observation, self._sessions.of(peer), seed, options)
+        chunk = await self._policy.act(observation, self._sessions.of(peer), seed, options)
         is_flat = any(key.startswith(("video.", "state.")) for key in observation)
-        actions = answer.by_group("action." if is_flat else "")
+        actions = chunk.by_group("action." if is_flat else "")
         return actions if is_bare else [actions, {}]
 
 

@@ -13,11 +13,11 @@ from starlette.routing import Route
 
 from nori_bridges.http import rtc
 from nori_bridges.http.access import Access, RateLimit
-from nori_bridges.http.contract import laptop_meta, laptop_pin, warn_of_gaps
+from nori_bridges.http.contract import laptop_contract, laptop_meta, warn_of_gaps
 from nori_bridges.http.settings import HttpSettings
+from nori_bridges.serving.fixed_contract import FixedContract
 from nori_bridges.serving.gateway import Gateway, data_of
 from nori_bridges.serving.pictures import read_picture
-from nori_bridges.serving.pin import Pin
 from nori_bridges.serving.server import WebServer
 from nori_bridges.serving.web import json_app, json_response, parse_model, read_body
 from nori_bus import BusError, Chunk, Image, Meta
@@ -52,14 +52,14 @@ class _Pointing(msgspec.Struct):
 @contextmanager
 def open_bridge(settings: HttpSettings, kind: str = "unknown") -> Iterator[WebServer]:
     """`kind` stands in until the node is heard from. Laptops take a missing one for molmoact2."""
-    access, pin = Access(settings), laptop_pin()
+    access, contract = Access(settings), laptop_contract()
 
     def on_ready(meta: Meta) -> None:
         warn_of_gaps(meta)
-        pin.see(meta)
+        contract.see(meta)
 
     with Gateway(settings, on_ready) as gateway:
-        service = _Service(settings, gateway, access, pin, kind)
+        service = _Service(settings, gateway, access, contract, kind)
         routes = [
             *(Route(path, service.health) for path in ("/", "/health", "/ready")),
             Route("/act", service.act, methods=["POST"]),
@@ -69,21 +69,24 @@ def open_bridge(settings: HttpSettings, kind: str = "unknown") -> Iterator[WebSe
 
 
 class _Service:
-    def __init__(self, settings: HttpSettings, gateway: Gateway, access: Access, pin: Pin, kind: str) -> None:
-        self._settings, self._gateway, self._access, self._pin, self._kind = settings, gateway, access, pin, kind
+    def __init__(
+        self, settings: HttpSettings, gateway: Gateway, access: Access, contract: FixedContract, kind: str
+    ) -> None:
+        self._settings, self._gateway, self._access = settings, gateway, access
+        self._contract, self._kind = contract, kind
         self._rate = RateLimit(settings.rate_max, settings.rate_window_s)
         self._last_chunks = rtc.LastChunks()
 
     async def health(self, request: Request) -> Response:
         status, why = "ready", None
         try:
-            self._pin.see(self._gateway.meta())
+            self._contract.see(self._gateway.meta())
         except BusError as error:
             status, why = "loading" if error.retryable else "error", None if error.code == "loading" else error.message
-        if self._pin.conflict:
-            status, why = "error", self._pin.conflict
+        if self._contract.conflict:
+            status, why = "error", self._contract.conflict
         # The meta outlasts an outage: with none, a laptop would fall back on MolmoAct2's calibration.
-        meta = self._pin.meta
+        meta = self._contract.meta
         known = meta or self._gateway.bus.description
         body = {
             "ok": status == "ready",
@@ -95,7 +98,7 @@ class _Service:
         return json_response(body, 503 if request.scope["path"] == "/ready" and status != "ready" else 200)
 
     async def act(self, request: Request) -> Response:
-        most_images = max(_USUAL_MAX_IMAGES, (self._pin.meta and self._pin.meta.max_images) or 0)
+        most_images = max(_USUAL_MAX_IMAGES, (self._contract.meta and self._contract.meta.max_images) or 0)
         caller, body = await self._admit(request, most_images)
         asked = parse_model(body, ActRequest)
         host = request.client.host if request.client else ""
@@ -124,8 +127,8 @@ class _Service:
         return caller, await read_body(request, most_images * self._settings.max_image_b64 + _BYTES_BESIDE_IMAGES)
 
     def _act(self, asked: ActRequest, session: str) -> Chunk:
-        self._pin.check()
-        self._pin.check(meta := self._gateway.meta_to_act())
+        self._contract.check()
+        self._contract.check(meta := self._gateway.meta_to_act())
         fewest, most = meta.min_images or 0, meta.max_images or 0
         if not fewest <= len(asked.images) <= most:
             wanted = most if fewest == most else f"{fewest} to {most}"
@@ -141,12 +144,12 @@ class _Service:
             continuation=asked.cursor and self._last_chunks.continuation(session, asked.cursor, meta),
             session=session,
         )
-        self._pin.check(chunk.meta)  # another node may have answered
+        self._contract.check(chunk.meta)  # another node may have answered
         return chunk
 
     def _point(self, asked: PointRequest, session: str) -> Result:
-        self._pin.check()
-        self._pin.check(self._gateway.meta("point"))
+        self._contract.check()
+        self._contract.check(self._gateway.meta("point"))
         options = {"max_new_tokens": min(max(asked.max_new_tokens, 1), _MAX_NEW_TOKENS)}
         images = [self._picture(asked.image, "image")]
         return self._gateway.call("point", asked.query, images=images, options=options, session=session)

@@ -3,7 +3,7 @@
 import logging
 from typing import Any
 
-from nori_bridges.serving.pin import Pin, layout_of
+from nori_bridges.serving.fixed_contract import FixedContract, layout_of
 from nori_bus import Meta
 
 log = logging.getLogger(__name__)
@@ -30,11 +30,11 @@ def laptop_meta(meta: Meta) -> dict[str, Any]:
     return {**shown, "joints": meta.joints, "state_dim": meta.state_dim}
 
 
-def laptop_pin() -> Pin:
+def laptop_contract() -> FixedContract:
     def facts_of(meta: Meta) -> dict[str, object]:
         return {**layout_of(meta), "joints": (meta.joints, laptop_meta(meta).get("joints"))}
 
-    return Pin("restart the bridge, then the laptops' rollouts", facts_of)
+    return FixedContract("restart the bridge, then the laptops' rollouts", facts_of)
 
 
 def warn_of_gaps(meta: Meta) -> None:

@@ -12,7 +12,7 @@ from nori_bridges.openpi import handshake
 from nori_bridges.openpi.settings import OpenpiSettings
 from nori_bridges.serving.gateway import Gateway
 from nori_bridges.serving.keyed.key_map import KeyMap
-from nori_bridges.serving.keyed.policy import Answer, KeyedPolicy, public_error
+from nori_bridges.serving.keyed.policy import KeyedChunk, KeyedPolicy, public_error
 from nori_bridges.serving.keyed.sessions import Sessions
 from nori_bus import BusError, Meta
 from nori_bus.foreign.openpi import MAX_MESSAGE_BYTES, vllm_error
@@ -73,7 +73,7 @@ class Conversation(ABC):
                     raise
             await asyncio.sleep(_LOOK_EVERY_S)
 
-    async def _act(self, observation: dict[str, Any], session: object) -> Answer:
+    async def _act(self, observation: dict[str, Any], session: object) -> KeyedChunk:
         sampling = observation.get("sampling_params")
         steps = sampling.get("num_inference_steps") if isinstance(sampling, dict) else None
         options = {} if steps is None else {"num_steps": steps}
@@ -99,14 +99,14 @@ class OpenpiConversation(Conversation):
         started_s = time.perf_counter()
         if data is None:
             raise BusError("bad_request", "send each observation as a binary frame of msgpack, not as text")
-        answer = await self._act(_observation(data), "connection")
+        chunk = await self._act(_observation(data), "connection")
         timing = {"infer_ms": (time.perf_counter() - started_s) * 1e3}
         if self._last_total_ms is not None:
             timing["prev_total_ms"] = self._last_total_ms
         self._last_total_ms = timing["infer_ms"]
         return {
-            "actions": answer.whole(),
-            "policy_timing": {"infer_ms": answer.compute_ms},
+            "actions": chunk.whole(),
+            "policy_timing": {"infer_ms": chunk.compute_ms},
             "server_timing": timing,
         }
 
@@ -139,8 +139,8 @@ class VllmConversation(Conversation):
         if not isinstance(session, str | bytes | int | None):
             raise BusError("bad_request", "session_id must be text or a whole number")
         self._session = str(session or self._session)
-        answer = await self._act(observation, hashlib.sha256(self._session.encode()).digest())  # short, whatever came
-        return answer.by_group() if self._always_names_actions or answer.is_grouped else answer.whole()
+        chunk = await self._act(observation, hashlib.sha256(self._session.encode()).digest())  # short, whatever came
+        return chunk.by_group() if self._always_names_actions or chunk.is_grouped else chunk.whole()
 
     async def _refuse(self, error: BusError) -> None:
         await self._send(vllm_error(error))

@@ -6,7 +6,7 @@ from typing import Any
 from nori_bridges.serving.keyed import groups
 from nori_bridges.serving.keyed.key_map import KeyMap
 from nori_bus import Meta
-from nori_bus.policy.matching import short_camera_name
+from nori_bus.wire.matching import short_camera_name
 
 
 def named_actions(meta: Meta, key_map: KeyMap) -> groups.Groups:

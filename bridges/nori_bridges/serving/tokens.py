@@ -10,7 +10,7 @@ from nori_bus.foreign.tokens import read_token
 
 class Token:
     def __init__(self, secret: str) -> None:
-        self._digest = hashlib.sha256(secret.encode(errors="surrogateescape")).digest()
+        self._digest = _digest(secret)
 
     @classmethod
     def read(cls, file: Path | None) -> "Token | None":
@@ -20,8 +20,7 @@ class Token:
 
     def matches(self, *offered: object) -> bool:
         """Whether any of these is the token. Digests are compared, so the time taken hides its length too."""
-        spellings = [spelling for value in offered for spelling in _spellings(value)]
-        return sum(hmac.compare_digest(hashlib.sha256(value).digest(), self._digest) for value in spellings) > 0
+        return sum(hmac.compare_digest(_digest(x), self._digest) for x in offered if isinstance(x, str | bytes)) > 0
 
 
 def credentials(authorization: str | None, *schemes: str) -> str | None:
@@ -30,7 +29,5 @@ def credentials(authorization: str | None, *schemes: str) -> str | None:
     return rest.strip() if scheme.lower() in schemes else None
 
 
-def _spellings(value: object) -> list[bytes]:
-    if isinstance(value, str):  # a header's UTF-8 bytes reach us read as Latin-1
-        return [value.encode(encoding, "backslashreplace") for encoding in ("utf-8", "latin-1")]
-    return [value] if isinstance(value, bytes) else []
+def _digest(secret: str | bytes) -> bytes:
+    return hashlib.sha256(secret.encode(errors="backslashreplace") if isinstance(secret, str) else secret).digest()

@@ -13,7 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute
 
-from nori_bridges.serving.pin import PolicyChangedError
+from nori_bridges.serving.fixed_contract import PolicyChangedError
 from nori_bridges.serving.tokens import Token, credentials
 from nori_bus.errors import BusError, printable
 
@@ -97,10 +97,7 @@ def parse_json(body: bytes) -> Any:
     if len(body) > 2 * MAX_JSON_VALUES and body.count(b",") > MAX_JSON_VALUES:
         raise BusError("too_large", f"the body has over {MAX_JSON_VALUES} values")
     try:
-        try:
-            return msgspec.json.decode(body)
-        except msgspec.DecodeError:  # it is faster, but takes no BOM, UTF-16 or NaN
-            return json.loads(body)
+        return json.loads(body)
     except RecursionError:
         raise BusError("bad_request", "the body is nested too deeply") from None
     except ValueError as error:

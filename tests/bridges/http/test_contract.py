@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nori_adapters.fake import FakeAdapter
 from nori_bridges.http import rtc
-from nori_bridges.http.contract import laptop_meta, laptop_pin, warn_of_gaps
+from nori_bridges.http.contract import laptop_contract, laptop_meta, warn_of_gaps
 from nori_bus import Chunk, Guidance, Meta, Prediction
 from nori_bus.wire.messages import Timing
 from tests.support.adapters import Script
@@ -61,12 +61,12 @@ def test_a_policy_that_laptops_will_refuse_is_warned_of(monkeypatch):
     ],
 )
 def test_a_change_of_contract_is_final_and_new_weights_are_not_one(change, name):
-    pin = laptop_pin()
-    pin.check(MOLMOACT2)
-    pin.check(replace(MOLMOACT2, checkpoint="newer", horizon=9))
-    pin.see(replace(MOLMOACT2, **change))
-    pin.see(MOLMOACT2)
-    assert name in pin.conflict
+    contract = laptop_contract()
+    contract.check(MOLMOACT2)
+    contract.check(replace(MOLMOACT2, checkpoint="newer", horizon=9))
+    contract.see(replace(MOLMOACT2, **change))
+    contract.see(MOLMOACT2)
+    assert name in contract.conflict
 
 
 def test_an_outage_gives_503_and_another_policy_409(rig):

@@ -14,7 +14,7 @@ from nori_bus import BusError, Meta
 from nori_bus.errors import listing, printable
 from nori_bus.foreign.observation_keys import dotted, plain_name
 from nori_bus.foreign.robots import PRESETS, Preset
-from nori_bus.policy.matching import check_camera_map, short_camera_name, short_joint_name
+from nori_bus.wire.matching import check_camera_map, short_camera_name, short_joint_name
 
 log = logging.getLogger(__name__)
 

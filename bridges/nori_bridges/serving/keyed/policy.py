@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from nori_bridges.serving.fixed_contract import FixedContract, layout_of
 from nori_bridges.serving.gateway import Gateway
 from nori_bridges.serving.keyed.groups import Groups, of_checkpoint
+from nori_bridges.serving.keyed.inputs import KeyedInputs
 from nori_bridges.serving.keyed.key_map import KeyMap, recognise
 from nori_bridges.serving.keyed.options import KeyedSettings
-from nori_bridges.serving.keyed.sample import Sample
 from nori_bridges.serving.keyed.values import read_prompts
-from nori_bridges.serving.pin import Pin, layout_of
 from nori_bus import BusError, Chunk, Meta
 from nori_bus.errors import printable
 from nori_bus.foreign.observation_keys import flatten
@@ -23,7 +23,7 @@ from nori_bus.wire.arrays import Floats
 log = logging.getLogger(__name__)
 
 
-class Answer(NamedTuple):
+class KeyedChunk(NamedTuple):
     actions: Floats  # (rows, dof), after a batch axis if the observation had one
     groups: Groups
     row_order: list[int]
@@ -42,38 +42,38 @@ class KeyedPolicy:
 
     def __init__(self, gateway: Gateway, settings: KeyedSettings, advice: str, preset: Preset | None = None) -> None:
         self._gateway, self._settings, self._preset = gateway, settings, preset
-        self._pin = Pin(advice, _keyed_layout_of)
+        self._contract = FixedContract(advice, _keyed_layout_of)
         self._key_map: KeyMap | None = None
 
     def describe(self) -> tuple[Meta, KeyMap]:
-        self._pin.check(meta := self._gateway.meta())
+        self._contract.check(meta := self._gateway.meta())
         self._key_map = self._key_map or KeyMap(self._settings, meta)
         return meta, self._key_map
 
     async def act(
         self, nested: Mapping[str, Any], session_of: Callable[[int], str], seed: Any, options: Mapping[str, Any]
-    ) -> Answer:
+    ) -> KeyedChunk:
         """The node checks `seed` and `options`. A batch's rows are calls of their own, which the node may join."""
         self._gateway.meta_to_act()
         meta, key_map = self.describe()
         observation = flatten(nested)
-        sample = Sample(observation, key_map, self._preset or recognise(observation), meta.history)
-        prompts = read_prompts(observation, sample.batch, self._settings.task)
+        inputs = KeyedInputs(observation, key_map, self._preset or recognise(observation), meta.history)
+        prompts = read_prompts(observation, inputs.batch, self._settings.task)
 
         def act_on(row: int, session: str) -> Chunk:
-            return self._gateway.act(prompts[row], session=session, seed=seed, options=options, **sample.arguments(row))
+            return self._gateway.act(prompts[row], session=session, seed=seed, options=options, **inputs.arguments(row))
 
-        calls = [self._gateway.in_thread(act_on, row, session_of(row)) for row in range(sample.batch)]
+        calls = [self._gateway.in_thread(act_on, row, session_of(row)) for row in range(inputs.batch)]
         chunks = await asyncio.gather(*calls) if len(calls) > 1 else [await calls[0]]
         for chunk in chunks:
-            self._pin.check(chunk.meta)  # another node may have answered
+            self._contract.check(chunk.meta)  # another node may have answered
         rows = min(len(chunk.actions) for chunk in chunks)
         actions = np.stack([chunk.actions[:rows] for chunk in chunks])
-        return Answer(
-            actions if sample.is_batched else actions[0],
-            key_map.action_groups(sample.state_groups),
+        return KeyedChunk(
+            actions if inputs.is_batched else actions[0],
+            key_map.action_groups(inputs.state_groups),
             key_map.row_order,
-            sample.is_grouped,
+            inputs.is_grouped,
             max(chunk.timing.compute_ms for chunk in chunks),
         )
 

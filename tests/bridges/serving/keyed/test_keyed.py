@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from nori_bridges.groot.cli import groot
 from nori_bridges.groot.settings import GrootSettings
 from nori_bridges.serving.keyed import groups
+from nori_bridges.serving.keyed.inputs import KeyedInputs
 from nori_bridges.serving.keyed.key_map import KeyMap, recognise
-from nori_bridges.serving.keyed.sample import Sample
 from nori_bridges.serving.keyed.values import read_prompts
 from nori_bus import Meta
 from nori_bus.foreign.observation_keys import flatten
@@ -30,7 +30,7 @@ def policy(cameras=("top",), joints=("a", "b"), **fields):
 def arranged(observation, meta=None, *flags):
     meta, flat = meta or policy(), flatten(observation)
     key_map = KeyMap(settings_of(groot, GrootSettings, *flags), meta)
-    return Sample(flat, key_map, recognise(flat), meta.history).arguments(0)
+    return KeyedInputs(flat, key_map, recognise(flat), meta.history).arguments(0)
 
 
 def colours(arguments):

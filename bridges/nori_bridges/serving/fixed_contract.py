@@ -21,7 +21,7 @@ def layout_of(meta: Meta) -> dict[str, object]:
     return {name: getattr(meta, name) for name in names}
 
 
-class Pin:
+class FixedContract:
     """The first contract that was seen. A change is final: a client may have read either one."""
 
     def __init__(self, advice: str, facts_of: Callable[[Meta], Mapping[str, object]] = layout_of) -> None:

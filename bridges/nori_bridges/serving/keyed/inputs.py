@@ -16,7 +16,7 @@ from nori_bus.wire.limits import MAX_STATE_WIDTH
 MAX_BATCH = 64
 
 
-class Sample:
+class KeyedInputs:
     """Making one copies no pixels."""
 
     def __init__(self, observation: Mapping[str, Any], key_map: KeyMap, preset: Preset | None, history: int) -> None:
