@@ -15,9 +15,9 @@ from typing import Any
 import click
 
 from nori_bus.addresses import KEYS_VARIABLE
-from nori_bus.cli.options import SECONDS, Number
 from nori_bus.document import Problem, Value, read_document
 from nori_bus.errors import BusError, printable, suggestion
+from nori_bus.flag_types import SECONDS, Number
 from nori_bus.launch import commands
 from nori_bus.launch.flags import Invocation, read_invocation
 from nori_bus.launch.plugins import check_plugin

@@ -6,6 +6,7 @@ from nori_bus.launch.commands import NODE, ROBOT
 from nori_bus.launch.flags import Invocation, as_the_child_will_be
 from nori_bus.launch.reading import Reader, proper_name
 from nori_bus.plugins import ADAPTERS, DRIVERS, Plugins
+from nori_bus.policy.settings import adapter_settings
 
 _PLUGINS: dict[tuple[str, ...], Plugins] = {NODE: ADAPTERS, ROBOT: DRIVERS}
 
@@ -29,7 +30,6 @@ def check_plugin(invocation: Invocation, flags: Value, reader: Reader, *, import
 
 
 def _check_adapter(invocation: Invocation) -> None:
-    from nori_bus.cli.options import adapter_settings
     from nori_bus.policy.loading import check_settings
 
     parsed = invocation.parsed

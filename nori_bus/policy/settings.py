@@ -14,6 +14,12 @@ from nori_bus.errors import BusError, printable, suggestion
 _BOOLEANS = {"yes": True, "on": True, "no": False, "off": False}
 
 
+def adapter_settings(model: str | None, settings: dict[str, str]) -> dict[str, object]:
+    if model is not None and "model" in settings:
+        raise BusError("bad_setting", "give --model or --set model=, not both")
+    return {**settings, **({} if model is None else {"model": model})}
+
+
 def keyword_arguments(
     factory: Callable[..., object], settings: Mapping[str, object], shared: Iterable[str] = ()
 ) -> dict[str, Any]:
