@@ -1,16 +1,17 @@
 """A node as a child process, for the demo, benchmarks and tests."""
 
-import re
+import os
 import subprocess
-import threading
+import time
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nori_bus.errors import BusError
 from nori_bus.launch.spawning import follow_lines, module_argv
+from nori_bus.readiness import Announcements, Stage
 
-_LISTENING = re.compile(r"listening on (tcp://\S+:\d+)")
+_POLL_S = 0.01
 _START_TIMEOUT_S = 60.0
 _STOP_TIMEOUT_S = 5.0
 
@@ -28,7 +29,7 @@ class NodeProcess:
         env: Mapping[str, str] | None = None,
         cwd: Path | None = None,
     ) -> None:
-        self.address = ""
+        self._announcements = Announcements()
         self.log: deque[str] = deque(maxlen=1000)
         self.process = subprocess.Popen(
             [
@@ -43,16 +44,23 @@ class NodeProcess:
             stderr=subprocess.STDOUT,
             text=True,
             errors="replace",
-            env=env,
+            env={**(os.environ if env is None else env), **self._announcements.variables},
             cwd=cwd,
         )
-        self._started = threading.Event()
         assert self.process.stdout
-        self._reader = follow_lines(self.process.stdout, self._read, self._started.set)
-        self._started.wait(_START_TIMEOUT_S)
-        if not self.address:
-            self.close()
-            raise BusError("load_failed", f"the node did not start: {self.log[-1] if self.log else 'no output'}")
+        self._reader = follow_lines(self.process.stdout, self.log.append)
+        deadline_s = time.monotonic() + _START_TIMEOUT_S
+        while not (address := self._announcements.heard().get("listening")):
+            if self.process.poll() is not None or time.monotonic() > deadline_s:
+                self.close()
+                raise BusError("load_failed", f"the node did not start: {self.log[-1] if self.log else 'no output'}")
+            time.sleep(_POLL_S)
+        self.address = address
+
+    @property
+    def stage(self) -> Stage:
+        heard = self._announcements.heard()
+        return "failed" if "failed" in heard else "ready" if "ready" in heard else "listening"
 
     def close(self) -> None:
         self.process.terminate()
@@ -62,6 +70,7 @@ class NodeProcess:
             self.process.kill()
             self.process.wait()
         self._reader.join(1.0)
+        self._announcements.close()
         if self.process.stdin:
             self.process.stdin.close()
 
@@ -70,9 +79,3 @@ class NodeProcess:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _read(self, line: str) -> None:
-        self.log.append(line)
-        if not self.address and (listening := _LISTENING.search(line)):
-            self.address = listening[1]
-            self._started.set()

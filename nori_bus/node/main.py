@@ -12,6 +12,7 @@ from nori_bus.addresses import is_loopback
 from nori_bus.launch.spawning import HUNG_STATUS
 from nori_bus.node.server import Node
 from nori_bus.node.transport.allocator import keep_freed_frames
+from nori_bus.readiness import announce
 from nori_bus.stderr import exit_now
 
 log = logging.getLogger(__name__)
@@ -55,6 +56,7 @@ def serve_and_exit(node: Node, *, insecure: bool, hang_after_s: float) -> NoRetu
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: node.stop())
     log.info("listening on %s (PUB sockets: port %d)", node.address, node.pub_address.port)
+    announce("listening", str(node.address))
     if insecure:
         reach = "on this machine" if is_loopback(node.address.host) else "on the network"
         log.warning("no keys: anyone %s can read the cameras and steer the robots", reach)
