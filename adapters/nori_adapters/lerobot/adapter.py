@@ -70,14 +70,13 @@ class LeRobotAdapter(Adapter):
             from nori_adapters.lerobot.engine import Engine
             from nori_adapters.lerobot.speed.tuning import Tuner
 
-            self._engine = Engine(self._loader().load(), self._contract, self._horizon)
+            self._engine = Engine(self._loader().load(), self._contract)
             tuner = Tuner(self._engine, self.meta)
             tuner.speed_up(self._dtype, self._fast)
             self.max_batch = tuner.max_batch(self._asked_max_batch)
         warn_of_slow_bfloat16(self._engine.runtime)
         self.meta = replace(
             self.meta,
-            horizon=self._engine.horizon,
             supports_rtc=self._engine.supports_rtc,
             runtime=self._engine.runtime,
         )

@@ -8,6 +8,7 @@ import torch
 from lerobot.processor import RelativeActionsProcessorStep
 
 from nori_adapters._common.guidance import CannotGuide, default_rtc_config, guided_rows
+from nori_adapters.lerobot.families import family_of
 from nori_adapters.lerobot.inputs import Batch
 from nori_adapters.lerobot.loading import Loaded
 from nori_bus import Continuation
@@ -38,7 +39,7 @@ class Guide:
         if hasattr(loaded.policy, "init_rtc_processor"):
             loaded.policy.init_rtc_processor()
         self._relative = any(_is_relative(step) for step in (*loaded.before.steps, *loaded.after.steps))
-        if config.type == "groot":
+        if family_of(config.type).drops_relative_prefix:
             # GR00T drops the prefix when this is set, as its rows would be stale. Ours are anchored afresh.
             config.use_relative_actions = False
 

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from lerobot.processor import policy_output_to_transition, transition_to_policy_action
@@ -12,11 +12,10 @@ from nori_adapters._common.guidance import CannotGuide
 from nori_adapters._common.runtime import describe_runtime, seeded
 from nori_adapters.lerobot.continuation import Guide, Prefix
 from nori_adapters.lerobot.contract import Contract
-from nori_adapters.lerobot.inputs import Batch, check_inputs, keeps_history, to_batch, with_history
+from nori_adapters.lerobot.inputs import Batch, check_inputs, to_batch, with_history
 from nori_adapters.lerobot.loading import Loaded
-from nori_adapters.lerobot.sampling import NUM_STEPS_HOMES, NumSteps, draw_noise, noise_shape
+from nori_adapters.lerobot.sampling import NumSteps, draw_noise
 from nori_bus import Guidance, Observation, Prediction
-from nori_bus.errors import BusError, printable
 from nori_bus.wire.arrays import Floats
 
 
@@ -37,24 +36,21 @@ class Rows(NamedTuple):
 
 
 class Engine:
-    def __init__(self, loaded: Loaded, contract: Contract, horizon: int | None) -> None:
+    def __init__(self, loaded: Loaded, contract: Contract) -> None:
         self._loaded = loaded
         self._contract = contract
         self.policy = policy = loaded.policy
         self.device = torch.device(policy.config.device)
         self.autocast = loaded.autocast
         self.horizon = contract.meta.horizon
-        if not keeps_history(policy):
-            spec = _chunk_spec(policy)
-            self.horizon = min(horizon, spec.prediction_steps) if horizon else spec.execution_steps
         self.supports_rtc = policy.supports_rtc() and not getattr(policy.config, "adapt_to_pi_aloha", False)
         own_autocast = torch.bfloat16 if getattr(policy.config, "use_bf16", False) else None
         self.runtime = describe_runtime(policy, own_autocast or self.autocast)
         self._guide = Guide(loaded, self.horizon) if self.supports_rtc else None
-        self._num_steps = NumSteps(policy) if policy.config.type in NUM_STEPS_HOMES else None
-        self._noise_shape = noise_shape(policy)
+        self._num_steps = NumSteps(policy) if contract.family.num_steps else None
+        self._noise_shape = contract.family.noise_shape(policy)
         self.can_batch = self._noise_shape is not None
-        self.masks_padding = policy.config.type != "groot"  # which attends to the padding of a short instruction
+        self.masks_padding = contract.family.masks_padding
 
     def prepare(self, observation: Observation) -> Request:
         warnings = check_inputs(observation, self._contract, self.policy.config)
@@ -126,15 +122,3 @@ class Engine:
         if self._guide:
             self._guide.model_width = rows.shape[-1]
         return rows.float() if self.autocast else rows
-
-
-def _chunk_spec(policy: Any) -> Any:
-    try:
-        spec = policy.chunk_inference_spec()
-        if not spec.current_observation_only:
-            raise ValueError("it conditions on its own past calls")
-        return spec
-    except ValueError as error:
-        raise BusError(
-            "load_failed", f"a {policy.config.type} policy cannot be served in chunks: {printable(str(error))}"
-        ) from error

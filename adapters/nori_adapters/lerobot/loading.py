@@ -14,6 +14,7 @@ from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters._common.runtime import choose_device, mismatched_weights, refusing_mismatches
 from nori_adapters.lerobot.contract import Contract
 from nori_adapters.lerobot.families import FAMILIES, family_of
+from nori_adapters.lerobot.inputs import keeps_history
 from nori_bus.errors import BusError, printable, suggestion
 
 CASTS_ITSELF = {name for name, family in FAMILIES.items() if family.casts_itself}
@@ -52,6 +53,8 @@ class Loader:
         self.adjust(config)
         before, after = self.load_processors(config)  # first: they are quick, and may need a gated tokenizer
         policy = self.load_policy(config).to(self.device).eval()
+        if not keeps_history(policy):
+            _check_chunks(policy)
         if self.contract.family.casts_itself:
             return Loaded(policy, before, after, None)
         if self.dtype == torch.float32:
@@ -85,6 +88,7 @@ class Loader:
         config.device = str(self.device)
         wanted: dict[str, Any] = {
             "pretrained_backbone_weights": None,  # a pickle to download, only to be overwritten
+            "compile_model": False,  # training's; it would compile again at a moving robot's first guided call
             "per_episode_seed": False,  # the request's seed decides
             "temporal_ensemble_coeff": None,  # the operator has chosen plain chunks
         }
@@ -134,6 +138,16 @@ class Loader:
         base = Checkpoint(f"{name}@{peft.revision}" if peft.revision and not Path(name).exists() else name)
         base.fetch()
         return base
+
+
+def _check_chunks(policy: Any) -> None:
+    try:
+        if not policy.chunk_inference_spec().current_observation_only:
+            raise ValueError("it conditions on its own past calls")
+    except ValueError as error:
+        raise BusError(
+            "load_failed", f"a {policy.config.type} policy cannot be served in chunks: {printable(str(error))}"
+        ) from error
 
 
 def _load_strictly(checkpoint: Checkpoint, config: Any) -> Any:
