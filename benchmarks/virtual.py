@@ -11,18 +11,18 @@ from nori_bus import BusError, Chunk, Driver, Image, Meta
 from nori_bus.client.inputs import to_state
 from nori_bus.client.latch import Latch
 from nori_bus.policy.runner import Runner
+from nori_bus.robot.app import Robot, build, limits_for
 from nori_bus.robot.config.binding import Arm
 from nori_bus.robot.config.profile import Profile
-from nori_bus.robot.control.loop import Loop, limits_for
-from nori_bus.robot.control.pilot import Reply
+from nori_bus.robot.control import loop
 from nori_bus.robot.control.tick import Ask
-from nori_bus.robot.sources.nodes import Nodes
+from nori_bus.robot.sources.nodes import Nodes, Replies
 from nori_bus.robot.sources.player import Playback
 from nori_bus.wire.images import ImageLike
 from nori_bus.wire.messages import Call, Source
 
 
-class Clock:
+class Clock(loop.Clock):
     def __init__(self) -> None:
         self.now_s = 0.0
 
@@ -64,11 +64,9 @@ class VirtualNodes:
     def meta(self) -> Meta | None:
         return self.runner.meta
 
-    def loop(self, driver: Driver, arms: Sequence[Arm], playback: Playback, profile: Profile | None = None) -> Loop:
+    def robot(self, driver: Driver, arms: Sequence[Arm], playback: Playback, profile: Profile | None = None) -> Robot:
         limits = limits_for(driver, profile)
-        loop = Loop(driver, cast(Nodes, self), limits, arms, playback, self.clock, self.clock.sleep)
-        loop.pilot.bind(self.runner.meta)
-        return loop
+        return build(driver, limits, cast(Nodes, self), self.runner.meta, arms, playback, clock=self.clock)
 
     def send(self, ask: Ask) -> None:
         if (latency_s := self.latency_s()) > ask.timeout_s:
@@ -79,9 +77,9 @@ class VirtualNodes:
         except BusError as error:
             self.open[ask] = self.clock() + latency_s, error
 
-    def replies(self) -> list[Reply]:
+    def replies(self) -> Replies:
         due = [ask for ask, (due_s, _) in self.open.items() if due_s <= self.clock() + 1e-9]
-        return [(ask, self.open.pop(ask)[1]) for ask in due]
+        return {ask: self.open.pop(ask)[1] for ask in due}
 
     def answer(self, ask: Ask) -> Chunk:
         if ask.reset_first:
@@ -90,7 +88,7 @@ class VirtualNodes:
         call = Call(
             timeout_s=ask.timeout_s,
             instruction=ask.task,
-            continuation=ask.request.continuation,
+            continuation=ask.continuation,
             images={camera: Image.of(image) for camera, image in self.bus.images.items()},
             state=to_state(state),
         )

@@ -44,7 +44,7 @@ def demo(
 ) -> None:
     """Drive a simulated arm with a learned policy, over the encrypted bus."""
     from nori_bus.robot.control.report import spread
-    from nori_bus.sim.demo import DelayedNodes, play_episode, private_bus, ready_loop
+    from nori_bus.sim.demo import DelayedNodes, play_episode, private_bus, ready_robot
     from nori_bus.sim.film import FilmedDriver, FilmedEpisode, write_gif
 
     gif = out and _writable(out / "demo.gif")
@@ -58,11 +58,11 @@ def demo(
         private_bus(kind, shipped | adapter_settings(model, settings)) as bus,
         closing(DelayedNodes(bus, delay_ms / 1e3, jitter_ms / 1e3, seed)) as nodes,
     ):
-        loop = ready_loop(driver, nodes)
+        robot = ready_robot(driver, nodes)
         for number in range(1, episodes + 1):
             if number <= _FILMED_EPISODES and isinstance(driver.episode, FilmedEpisode):
                 filmed.append(driver.episode)
-            if (time_s := play_episode(loop, driver)) is not None:
+            if (time_s := play_episode(robot, driver)) is not None:
                 successes_s.append(time_s)
             outcome = "missed" if time_s is None else f"reached the target in {time_s:.2f} s"
             click.echo(f"  episode {number}/{episodes}: {outcome}", err=True)
@@ -75,7 +75,7 @@ def demo(
         "time_to_target_s": spread(successes_s),
         "round_trip_ms": spread(nodes.round_trips_ms),
         "compute_ms": spread(nodes.computes_ms),
-        **loop.pilot.report.as_data(),
+        **robot.loop.report.as_data(),
         "gif": gif and str(gif),
     }
     click.echo(json.dumps(report) if as_json else _summary(report))

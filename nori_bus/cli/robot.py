@@ -1,25 +1,15 @@
 """`nori-bus robot`."""
 
 import json
-import logging
 import sys
-from collections.abc import Mapping
-from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from nori_bus.addresses import ADDRESS_VARIABLE, DEFAULT_ADDRESS
 from nori_bus.cli.options import PATH, SECONDS, Number, json_option, pairs, security_options, stacked
 from nori_bus.errors import printable
-from nori_bus.terminal import has_terminal
-
-if TYPE_CHECKING:
-    from nori_bus.robot.driver import Driver
-    from nori_bus.robot.sources.player import Playback
-
-log = logging.getLogger(__name__)
 
 _MAP: dict[str, Any] = {"multiple": True, "callback": pairs, "metavar": "[ARM:]POLICY_NAME=ROBOT_NAME"}
 _MODES = click.Choice(["overlap", "stop-then-move"], case_sensitive=False)
@@ -83,75 +73,24 @@ _bus_options = stacked(
 @_bus_options
 @json_option
 @click.argument("flags", metavar="[--robot.KEY=VALUE]...", nargs=-1, type=click.UNPROCESSED)
-def robot(**given: Any) -> None:
+def robot(driver: str | None, mode: str, dry_run: bool, as_json: bool, **given: Any) -> None:
     """Drive a robot with a node's policy, through the player and the guard.
 
     Any key stops it, with or without a node. That is no substitute for a hardware stop.
     """
-    from nori_bus import Client
     from nori_bus.robot import app
-    from nori_bus.robot.config.calibration import load_calibration
-    from nori_bus.robot.config.profile import load_profile
-    from nori_bus.robot.control.loop import Loop, limits_for
-    from nori_bus.robot.control.report import EventLog
-    from nori_bus.robot.operator.console import Console
-    from nori_bus.robot.operator.episodes import Run
-    from nori_bus.robot.sources.nodes import Nodes
-
-    profile = load_profile(given["profile"]) if given["profile"] is not None else None
-    calibration = given["calibration"] and load_calibration(given["calibration"])
-    arms = app.parse_arms(given["arms"], given["task"], given["joints"], given["cameras"], calibration)
-    driver = _driver(given)
-
-    with ExitStack() as stack:
-        clients = [
-            stack.enter_context(Client(address, given["keys"], given["robot"], insecure=given["insecure"]))
-            for address in given["addresses"]
-        ]
-        recorders = []
-        if given["flight_recorder"]:
-            from nori_bus.recording.flight import FlightRecorder
-
-            recorders.append(stack.enter_context(closing(FlightRecorder(given["flight_recorder"], clients[0].robot))))
-        torque = stack.enter_context(app.connected(driver))
-        limits = limits_for(driver, profile)
-        nodes = stack.enter_context(closing(Nodes(clients)))
-        console = stack.enter_context(Console().attached(nodes.latch))
-        meta = nodes.wait_ready(given["wait_s"], lambda: bool(console.exit_signal))
-        loop = Loop(driver, nodes, limits, arms, _playback(driver, given))
-        loop.observers += [EventLog("`nori-bus resume`" + (" or Enter" if has_terminal() else "")), *recorders]
-        loop.max_side_px = given["max_side_px"]
-        loop.pilot.bind(meta)
-        if given["dry_run"]:
-            return _show_dry_run(app.dry_run(loop, console), given["as_json"])
-        app.check_before_motion(loop, console)
-        needs_a_go = driver.is_real and not given["start"]
-        is_held = given["held"] or (needs_a_go and not has_terminal())
-        if is_held:
-            nodes.latch.stop_here("started with --held" if given["held"] else "started without --start or a terminal")
-        run = Run(loop, console, waits_for_enter=needs_a_go and not is_held)
-        log.info("the robot is ready")  # `nori-bus launch` waits for these words
-        torque.may_be_released = run.run(given["episodes"], given["episode_s"])
-    _show_summary(app.summary(run, loop), given["as_json"])
-
-
-def _driver(given: Mapping[str, Any]) -> "Driver":
-    from nori_bus.robot.driver import build_driver
-
-    has_lerobot_flags = any(flag.startswith("--robot.") for flag in given["flags"])
-    if not (name := given["driver"] or ("lerobot" if has_lerobot_flags else None)):
-        raise click.UsageError("name the robot: --driver sim, or LeRobot's own flags, such as --robot.type=...")
-    return build_driver(name, given["settings"], given["flags"])
-
-
-def _playback(driver: "Driver", given: Mapping[str, Any]) -> "Playback":
+    from nori_bus.robot.config.settings import Settings
     from nori_bus.robot.sources.player import Playback
 
-    return Playback(
-        rate_hz=given["rate_hz"] or driver.rate_hz,
-        stop_then_move=given["mode"] == "stop-then-move",
-        **{name: given[name] for name in ("speed", "blend_s", "replan_s", "max_age_s", "resume_within_s")},
-    )
+    has_lerobot_flags = any(flag.startswith("--robot.") for flag in given["flags"])
+    if not (driver := driver or ("lerobot" if has_lerobot_flags else None)):
+        raise click.UsageError("name the robot: --driver sim, or LeRobot's own flags, such as --robot.type=...")
+    timing = {name: given.pop(name) for name in ("speed", "blend_s", "replan_s", "max_age_s", "resume_within_s")}
+    playback = Playback(stop_then_move=mode == "stop-then-move", **timing)
+    settings = Settings(driver=driver, driver_settings=given.pop("settings"), **given)
+    if dry_run:
+        return _show_dry_run(app.dry_run(settings, playback), as_json)
+    _show_summary(app.run(settings, playback), as_json)
 
 
 def _show_dry_run(results: list[dict[str, Any]], as_json: bool) -> None:

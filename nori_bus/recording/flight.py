@@ -34,7 +34,7 @@ _Item = tuple[str, float, dict[str, Any]]  # a topic, its capture time, and its 
 
 
 class FlightRecorder:
-    """An observer of the robot's loop. It saves at each tick that has `save` set."""
+    """A listener of the robot's loop. It saves at each tick that has `save` set."""
 
     def __init__(self, folder: Path, robot: str) -> None:
         self.paths: list[Path] = []

@@ -7,17 +7,19 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 from nori_bus.client.client import Client
 from nori_bus.errors import BusError
 from nori_bus.keys.folder import KeyFolder
-from nori_bus.node.process import NodeProcess
+from nori_bus.launch.node import NodeProcess
+from nori_bus.robot.app import Robot, build, limits_for
 from nori_bus.robot.config.binding import Arm
-from nori_bus.robot.control.loop import Loop, limits_for
-from nori_bus.robot.control.pilot import Reply
 from nori_bus.robot.control.report import EventLog
 from nori_bus.robot.control.tick import Ask
-from nori_bus.robot.sources.nodes import Nodes
+from nori_bus.robot.operator.console import Console
+from nori_bus.robot.operator.preview import dry_run
+from nori_bus.robot.sources.nodes import Nodes, Replies
 from nori_bus.robot.sources.player import Playback
 from nori_bus.sim.driver import SimDriver
 from nori_bus.wire.messages import Chunk
@@ -64,43 +66,37 @@ class DelayedNodes(Nodes):
         self.round_trips_ms: list[float] = []
         self.computes_ms: list[float] = []
         self._delay_s, self._jitter_s, self._random = delay_s, jitter_s, random.Random(seed)
-        self._due_s: dict[Ask, float] = {}
-        self._held: list[Reply] = []
+        self._due_s: WeakKeyDictionary[Ask, float] = WeakKeyDictionary()
+        self._held: Replies = {}
 
-    def replies(self) -> list[Reply]:
-        now_s, due, arrived, self._held = time.monotonic(), [], self._held + super().replies(), []
-        for ask, reply in arrived:
-            if self._due_s.get(ask, now_s) <= now_s:
-                self._due_s.pop(ask, None)
-                due.append((ask, reply))
-            else:
-                self._held.append((ask, reply))
-        return due
+    def replies(self) -> Replies:
+        self._held |= super().replies()
+        now_s = time.monotonic()
+        return {ask: self._held.pop(ask) for ask in [*self._held] if self._due_s.get(ask, now_s) <= now_s}
 
     def _call(self, bus: Client, ask: Ask, previous: Future[Chunk] | None) -> Chunk:
         chunk, now_s = super()._call(bus, ask, previous), time.monotonic()
-        self.round_trips_ms.append((now_s - ask.request.asked_s) * 1e3)
+        self.round_trips_ms.append((now_s - ask.asked_s) * 1e3)
         self.computes_ms.append(chunk.timing.compute_ms)
         self._due_s[ask] = now_s + self._delay_s + self._random.uniform(0, self._jitter_s)
         return chunk
 
 
-def ready_loop(driver: SimDriver, nodes: Nodes) -> Loop:
+def ready_robot(driver: SimDriver, nodes: Nodes) -> Robot:
     """It raises, before any episode, if the policy does not fit the arm."""
-    loop = Loop(driver, nodes, limits_for(driver, None), [Arm(task=_INSTRUCTION)], Playback())
-    loop.pilot.bind(nodes.wait_ready(_LOAD_TIMEOUT_S))
-    loop.preview("")
-    loop.observers.append(EventLog())
-    return loop
+    meta, arms = nodes.wait_ready(_LOAD_TIMEOUT_S), [Arm(task=_INSTRUCTION)]
+    robot = build(driver, limits_for(driver, None), nodes, meta, arms, Playback(), listeners=[EventLog()])
+    dry_run(*robot, Console())
+    return robot
 
 
-def play_episode(loop: Loop, driver: SimDriver) -> float | None:
+def play_episode(robot: Robot, driver: SimDriver) -> float | None:
     """How long success took, if it came. A fault ends the episode. The next one is then set up."""
-    while (tick := loop.play()).reading.success is None and tick.motion != "stopped":
+    while (tick := robot.play()).reading.success is None and tick.motion != "stopped":
         pass
-    if loop.nodes.meta is None:
-        loop.nodes.bus.describe(_LOAD_POLL_S)  # raises if the node is gone
+    if robot.policy.nodes.meta is None:
+        robot.policy.nodes.bus.describe(_LOAD_POLL_S)  # raises if the node is gone
     success_s = driver.success_s
-    loop.nodes.latch.resume_here()
-    loop.pilot.restart(has_moved=driver.reset())
+    robot.loop.latch.resume_here()
+    robot.loop.restart(has_moved=driver.reset())
     return success_s

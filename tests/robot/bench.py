@@ -7,11 +7,11 @@ import numpy as np
 from benchmarks.virtual import Clock, VirtualNodes
 from nori_bus import Adapter, BusError, Driver, Meta, Reading
 from nori_bus.policy.loading import build_adapter
-from nori_bus.policy.matching import short_joint_name
 from nori_bus.policy.runner import Runner
 from nori_bus.robot.config.binding import Arm
 from nori_bus.robot.config.profile import JointLimits, Profile
 from nori_bus.robot.sources.player import Playback
+from nori_bus.wire.matching import short_joint_name
 
 JOINTS = ("lift", "gripper")
 
@@ -102,17 +102,17 @@ class Bench:
         self.toy = Toy(self.clock, **(toy or {}))
         self.nodes = Faulty(runner or policy(), self.clock, self._next_latency_s)
         profile = profile or profile_for(self.toy.joints)
-        self.loop = self.nodes.loop(self.toy, arms or [Arm()], Playback(**playback), profile)
-        self.latch, self.pilot, self.report = self.nodes.latch, self.loop.pilot, self.loop.pilot.report
+        self.loop, self.policy = self.nodes.robot(self.toy, arms or [Arm()], Playback(**playback), profile)
+        self.latch, self.report = self.nodes.latch, self.loop.report
         self.ticks = []
-        self.loop.observers.append(self.ticks.append)
+        self.loop.listeners.append(self.ticks.append)
 
     def play(self, duration_s):
-        return [self.loop.play() for _ in range(round(duration_s * self.pilot.playback.rate_hz))]
+        return [self.loop.follow(self.policy) for _ in range(round(duration_s * self.policy.playback.rate_hz))]
 
     def play_until(self, condition, limit_s=60):
         end_s = self.clock() + limit_s
-        while not condition(tick := self.loop.play()):
+        while not condition(tick := self.loop.follow(self.policy)):
             assert self.clock() < end_s, "the condition never came true"
         return tick
 

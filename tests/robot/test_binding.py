@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from nori_bus.robot.app import parse_arms
 from nori_bus.robot.config.binding import Arm
 from nori_bus.robot.config.calibration import load_calibration
 from nori_bus.robot.config.profile import load_profile
+from nori_bus.robot.config.settings import parse_arms
 from tests.robot.bench import JOINTS, Bench, policy, profile_for, ramp
 from tests.support import bus
 from tests.support.bus import refused
@@ -67,7 +67,7 @@ def two_arms():
 
 def test_a_task_for_one_arm_leaves_the_other_playing_with_its_own_memory():
     bench, calls = two_arms()
-    bench.pilot.set_task("left: c")
+    bench.policy.set_task("left: c")
     ticks = bench.play(0.2)
     assert [list(tick.played) for tick in (ticks[0], ticks[-1])] == [["right"], ["left", "right"]]
     assert calls["c"] < calls["b"]
@@ -75,7 +75,7 @@ def test_a_task_for_one_arm_leaves_the_other_playing_with_its_own_memory():
 
 def test_a_fault_of_one_arm_holds_both():
     bench, _ = two_arms()
-    bench.pilot.set_task("left: break")
+    bench.policy.set_task("left: break")
     stopped = bench.play_until(lambda tick: tick.motion == "stopped")
     assert all(tick.sent == stopped.sent for tick in bench.play(1))
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from nori_bus.cli.robot import robot
-from nori_bus.node.process import NodeProcess
+from nori_bus.launch.node import NodeProcess
 from nori_bus.robot.config.calibration import load_calibration
 from nori_bus.robot.config.profile import load_profile
 from tests.support.adapters import Script

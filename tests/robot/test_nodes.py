@@ -6,8 +6,8 @@ from contextlib import closing
 import numpy as np
 import pytest
 
+from nori_bus.robot.app import build, limits_for
 from nori_bus.robot.config.binding import Arm
-from nori_bus.robot.control.loop import Loop, limits_for
 from nori_bus.robot.sources.nodes import Nodes
 from nori_bus.robot.sources.player import Playback
 from tests.robot.bench import JOINTS, Toy, profile_for, ramp
@@ -25,14 +25,13 @@ def connect(rig, *nodes, pose=None, **playback):
     clients = [rig.client(node, ready=not isinstance(node, str)) for node in nodes]
     nodes = rig.enter_context(closing(Nodes(clients)))
     playback = Playback(**{"max_age_s": 30, "resume_within_s": 120, **playback})
-    loop = Loop(toy, nodes, limits_for(toy, profile_for(toy.joints, min=-1e5, max=1e5)), [Arm()], playback)
-    loop.pilot.bind(nodes.wait_ready(60))
-    return loop
+    limits = limits_for(toy, profile_for(toy.joints, min=-1e5, max=1e5))
+    return build(toy, limits, nodes, nodes.wait_ready(60), [Arm()], playback)
 
 
-def play_until(loop, condition):
+def play_until(robot, condition):
     deadline_s = time.monotonic() + 60
-    while not condition(tick := loop.play()):
+    while not condition(tick := robot.play()):
         assert time.monotonic() < deadline_s, "the condition never came true"
     return tick
 
@@ -44,53 +43,53 @@ def has_a_chunk_from(script):
 def test_it_fails_over_to_a_standby_with_the_same_checkpoint_and_back(rig):
     first, other, second = ramping(), ramping(checkpoint="other"), ramping()
     nodes = [script.serve(rig) for script in (first, other, second)]
-    loop = connect(rig, *nodes)
-    play_until(loop, has_a_chunk_from(first))
+    robot = connect(rig, *nodes)
+    play_until(robot, has_a_chunk_from(first))
     nodes[0].close()
-    play_until(loop, has_a_chunk_from(second))
+    play_until(robot, has_a_chunk_from(second))
     (third := ramping()).serve(rig, port=nodes[0].port)
     nodes[2].close()
-    play_until(loop, has_a_chunk_from(third))
-    assert (other.seen, loop.pilot.report.faults) == ([], 0)
+    play_until(robot, has_a_chunk_from(third))
+    assert (other.seen, robot.loop.report.faults) == ([], 0)
 
 
 def test_it_starts_on_the_second_node_if_the_first_is_away_and_leaves_one_whose_model_hangs(rig):
     hanging, late, port = ramping(), ramping(), free_port()
-    loop = connect(rig, f"tcp://127.0.0.1:{port}", hanging.serve(rig), max_age_s=1)
-    play_until(loop, has_a_chunk_from(hanging))
+    robot = connect(rig, f"tcp://127.0.0.1:{port}", hanging.serve(rig), max_age_s=1)
+    play_until(robot, has_a_chunk_from(hanging))
     hanging.hold()
     late.serve(rig, port=port)
-    play_until(loop, has_a_chunk_from(late))
-    assert loop.pilot.report.faults == 0
+    play_until(robot, has_a_chunk_from(late))
+    assert robot.loop.report.faults == 0
 
 
 def test_a_standby_with_another_checkpoint_plays_only_after_a_resume(rig):
     node, other = ramping().serve(rig), ramping(checkpoint="other")
-    loop = connect(rig, node, standby := other.serve(rig), resume_within_s=0.5)
-    play_until(loop, lambda tick: tick.played or tick.motion == "stopped")
+    robot = connect(rig, node, standby := other.serve(rig), resume_within_s=0.5)
+    play_until(robot, lambda tick: tick.played or tick.motion == "stopped")
     node.close()
-    play_until(loop, lambda tick: tick.motion == "stopped" and loop.nodes.bus.address == standby.address)
+    play_until(robot, lambda tick: tick.motion == "stopped" and robot.policy.nodes.bus.address == standby.address)
     assert other.seen == []
-    play_until(loop, lambda tick: loop.nodes.latch.resume_here() or tick.played)
+    play_until(robot, lambda tick: robot.policy.nodes.latch.resume_here() or tick.played)
     assert other.seen
 
 
 def test_a_stop_sent_to_a_standby_stops_the_robot(rig):
-    loop = connect(rig, ramping().serve(rig), standby := ramping().serve(rig))
+    robot = connect(rig, ramping().serve(rig), standby := ramping().serve(rig))
     assert rig.client(standby, "watcher", "viewer").stop("arm1", timeout_s=20).acknowledged == ["arm1"]
-    assert loop.play().motion == "stopped"
+    assert robot.play().motion == "stopped"
 
 
 def test_ticks_go_on_while_the_link_swallows_everything_and_play_resumes_when_it_is_mended(rig):
     relay = rig.enter_context(Relay(ramping().serve(rig).port))
-    loop = connect(rig, relay.address)
-    play_until(loop, lambda tick: tick.played)
+    robot = connect(rig, relay.address)
+    play_until(robot, lambda tick: tick.played)
     relay.pause()
-    held = play_until(loop, lambda tick: tick.motion == "holding")
-    assert [loop.play().sent for _ in range(10)] == [held.sent] * 10
+    held = play_until(robot, lambda tick: tick.motion == "holding")
+    assert [robot.play().sent for _ in range(10)] == [held.sent] * 10
     relay.go_silent()
     relay.flow()
-    assert play_until(loop, lambda tick: tick.played).sent["lift"] == pytest.approx(held.sent["lift"], abs=6)
+    assert play_until(robot, lambda tick: tick.played).sent["lift"] == pytest.approx(held.sent["lift"], abs=6)
 
 
 def test_a_new_task_resets_the_nodes_session_and_drops_its_running_call(rig):
@@ -100,14 +99,14 @@ def test_a_new_task_resets_the_nodes_session_and_drops_its_running_call(rig):
         return ramp(observation, step=-1.0 if tasks == {"down"} else 1.0)
 
     script = Script(act, horizon=30, joints=JOINTS)
-    loop = connect(rig, script.serve(rig))
-    play_until(loop, lambda tick: tick.played)
+    robot = connect(rig, script.serve(rig))
+    play_until(robot, lambda tick: tick.played)
     script.hold()
-    before = play_until(loop, lambda tick: not tick.played).sent["lift"]
-    loop.pilot.set_task("down")
-    loop.play()
+    before = play_until(robot, lambda tick: not tick.played).sent["lift"]
+    robot.policy.set_task("down")
+    robot.play()
     script.may_finish.set()
-    assert play_until(loop, lambda tick: tick.played).sent["lift"] < before
+    assert play_until(robot, lambda tick: tick.played).sent["lift"] < before
 
 
 @pytest.mark.parametrize("count", [12, 5])

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from nori_bus import BusError
-from nori_bus.robot.app import dry_run
 from nori_bus.robot.operator.console import Console
+from nori_bus.robot.operator.preview import dry_run
 from tests.robot.bench import Bench, policy, ramp
 from tests.support.bus import refused
 
@@ -95,8 +95,8 @@ def test_retries_are_spaced():
 def test_the_first_call_outlasts_a_restart_and_checks_the_new_contract():
     bench = Bench(failing("loading", 1000))
     reversed_joints = policy(lambda observation: np.full((5, 2), [1, 2]), joints=("gripper", "lift"))
-    bench.loop.observers.append(lambda tick: tick.now_s > 20 and setattr(bench.nodes, "runner", reversed_joints))
-    (result,) = dry_run(bench.loop, Console())
+    bench.loop.listeners.append(lambda tick: tick.now_s > 20 and setattr(bench.nodes, "runner", reversed_joints))
+    (result,) = dry_run(bench.loop, bench.policy, Console())
     assert result["first_target"] == {"gripper": 1, "lift": 2}
     assert bench.toy.commands == []
 
@@ -104,5 +104,5 @@ def test_the_first_call_outlasts_a_restart_and_checks_the_new_contract():
 def test_a_missing_camera_is_not_waited_for_that_long():
     bench = Bench(failing("missing_input", 1000))
     with refused("missing_input"):
-        dry_run(bench.loop, Console())
+        dry_run(bench.loop, bench.policy, Console())
     assert bench.clock() < 4

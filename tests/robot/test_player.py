@@ -87,7 +87,7 @@ def test_guided_chunks_join_exactly_between_rows_too(rate_hz, speed):
 def test_no_continuation_is_sent_to_a_policy_that_cannot_use_it():
     bench = Bench()
     bench.play(2)
-    assert {ask.request.continuation for ask in bench.asks()} == {None}
+    assert {ask.continuation for ask in bench.asks()} == {None}
 
 
 def test_a_lagging_arm_has_its_seams_measured_and_faded_but_not_its_grippers():

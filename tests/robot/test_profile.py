@@ -2,9 +2,9 @@ import json
 
 import pytest
 
+from nori_bus.robot.app import limits_for
 from nori_bus.robot.config.profile import load_profile, shipped_profiles
 from nori_bus.robot.control.limits import Limits
-from nori_bus.robot.control.loop import limits_for
 from tests.robot.bench import JOINTS, Toy, profile_for
 from tests.support import bus
 from tests.support.bus import refused

@@ -7,7 +7,7 @@ import pytest
 
 from nori_bus.robot.control.report import EventLog
 from nori_bus.robot.operator.console import Console
-from nori_bus.robot.operator.episodes import Run
+from nori_bus.robot.operator.episodes import Episodes
 from nori_bus.wire.messages import Stop
 from tests.robot.bench import JOINTS, Bench, profile_for
 
@@ -33,7 +33,7 @@ class Sitting(Bench):
 
     def run(self, script, waits=True, **limits):
         self.console = Operator(self.clock, script)
-        run = Run(self.loop, self.console, waits_for_enter=waits)
+        run = Episodes(self.loop, self.policy, self.console, waits_for_enter=waits)
         self.outcomes, self.is_at_rest = run.outcomes, run.run(**limits)
         return self
 
@@ -134,7 +134,7 @@ def test_a_repeated_warning_is_logged_now_and_then_and_hides_no_other(monkeypatc
     monkeypatch.setattr("nori_bus.robot.control.report.log.log", lambda level, form, *parts: lines.append(form % parts))
     sitting.nodes.tamper = lambda chunk: chunk.warnings.append("the state is \x1b[31modd")
     sitting.latency_s = 0.8
-    sitting.loop.observers.append(EventLog())
+    sitting.loop.listeners.append(EventLog())
     sitting.run({8: "q"}, waits=False)
     assert [line[:21] for line in lines if "fresh" not in line] == ["the state is \\x1b[31m", "overlap cannot work: "]
 

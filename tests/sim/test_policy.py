@@ -23,14 +23,14 @@ def runner():
     return Runner(build_adapter("onnx", {"model": str(POLICY), "threads": 1}))
 
 
-def loop_for(runner, driver):
+def robot_for(runner, driver):
     driver.clock = Clock()
-    return VirtualNodes(runner, driver.clock, lambda: 0.01).loop(driver, [Arm()], Playback())
+    return VirtualNodes(runner, driver.clock, lambda: 0.01).robot(driver, [Arm()], Playback())
 
 
 def success_times_s(runner, driver, episodes):
-    loop = loop_for(runner, driver)
-    return [time_s for _ in range(episodes) if (time_s := play_episode(loop, driver))]
+    robot = robot_for(runner, driver)
+    return [time_s for _ in range(episodes) if (time_s := play_episode(robot, driver))]
 
 
 def test_the_policy_reaches_unseen_targets(runner):
@@ -51,8 +51,8 @@ def test_300_ms_of_delay_costs_the_player_time_but_no_success_and_no_starved_tic
 
 
 def test_an_endless_episode_outlasts_its_success_and_its_time_limit(runner):
-    loop = loop_for(runner, driver := SimDriver(target="drifting", endless=True))
-    assert {loop.play().reading.success for _ in range(240)} == {None}
+    robot = robot_for(runner, driver := SimDriver(target="drifting", endless=True))
+    assert {robot.play().reading.success for _ in range(240)} == {None}
     assert driver.episode.error_m(driver.clock()) < 0.02
 
 

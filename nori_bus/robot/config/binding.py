@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.policy.matching import check_camera_map, short_camera_name, short_joint_name
 from nori_bus.robot.config.calibration import Calibration, Scale
 from nori_bus.robot.control.limits import Values
 from nori_bus.wire.arrays import Floats
+from nori_bus.wire.matching import check_camera_map, short_camera_name, short_joint_name
 from nori_bus.wire.meta import Meta
 
 

@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.policy.matching import short_joint_name
 from nori_bus.robot.config import files
+from nori_bus.wire.matching import short_joint_name
 
 _SHIPPED = Path(__file__).with_name("profiles")
 

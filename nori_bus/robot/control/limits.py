@@ -4,7 +4,7 @@ A small excess of position or speed is clamped. A large one, or a value that is 
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -98,6 +98,9 @@ class Limits:
         """The joints that should be where they are told: a gripper stalls on what it holds."""
         return ~self.is_gripper & ~self.is_velocity
 
+    def measure(self, state: Mapping[str, float]) -> Values:
+        return np.array([state.get(joint, np.nan) for joint in self.joints], np.float64)
+
     def select(self, columns: Sequence[int]) -> "Limits":
         arrays: dict[str, Any] = {
             name: value[list(columns)] for name, value in vars(self).items() if isinstance(value, np.ndarray)
@@ -138,3 +141,7 @@ class Limits:
             Violation(row, self.joints[at], kind, values.item(row, at), limits.item(row, at), is_large.item(row, at))
             for row, at in np.argwhere((excess > _ROUNDING) | is_large).tolist()
         ]
+
+
+def named(names: Sequence[str], values: Values) -> dict[str, float]:
+    return dict(zip(names, values.tolist(), strict=True))

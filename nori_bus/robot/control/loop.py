@@ -1,166 +1,143 @@
-"""The one control loop. It owns the clock, the driver and the bus, and leaves every decision to the pilot."""
+"""The one control loop. Each tick reads the driver, asks a source for targets, guards them, and sends them."""
 
 import math
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from nori_bus.errors import BusError, listing, printable
-from nori_bus.robot.config.binding import Arm, Body, units_differ
-from nori_bus.robot.config.profile import Profile, load_profile, shipped_profiles
-from nori_bus.robot.control.limits import Limits, Values
-from nori_bus.robot.control.pilot import Pilot
-from nori_bus.robot.control.tick import Arrival, Observer, Tick
+import numpy as np
+
+from nori_bus.client.latch import Latch
+from nori_bus.errors import printable
+from nori_bus.robot.control.guard import Guard
+from nori_bus.robot.control.limits import Limits, named
+from nori_bus.robot.control.report import Report
+from nori_bus.robot.control.source import ActionSource, Fault, Targets
+from nori_bus.robot.control.tick import Event, Listener, Tick
 from nori_bus.robot.driver import Driver
-from nori_bus.robot.sources.nodes import NODE_TROUBLE, Nodes
-from nori_bus.robot.sources.player import Playback, Request
-from nori_bus.wire.images import Image, shrunk
 
-_REPORT_EVERY_S = 1.0
-_FIRST_CALL_TIMEOUT_S = 120.0
-_FIRST_INPUTS_WITHIN_S = 3.0
+_LONGEST_STEP_S = 0.1  # after a stall, motion goes on from where it was and does not catch up
 
 
-def limits_for(driver: Driver, profile: Profile | None) -> Limits:
-    """For a connected driver."""
-    profile = profile or (load_profile(driver.profile) if driver.profile else None)
-    if not driver.joints:
-        raise BusError("bad_setting", "the driver names no joints")
-    if profile is None and driver.is_real:
-        raise BusError(
-            "bad_setting",
-            f"real hardware does not move without limits: give --profile a file that covers {listing(driver.joints)}, "
-            f"or one of {listing(shipped_profiles())}",
-        )
-    if profile and units_differ(profile.units, driver.units):
-        raise BusError("bad_setting", printable(f"the profile is in {profile.units}, and the robot in {driver.units}"))
-    return Limits.of(profile, driver.joints, driver.velocity_joints)
+class Clock:
+    def __call__(self) -> float:
+        return time.monotonic()
+
+    def sleep(self, duration_s: float) -> None:
+        time.sleep(duration_s)
 
 
 class Loop:
-    """Each of `watch`, `play` and `move` waits for the next tick, and runs it."""
+    """`watch` and `follow` each wait for the next tick, and run it. `sources` hear of every tick."""
 
     def __init__(
         self,
         driver: Driver,
-        nodes: Nodes,
         limits: Limits,
-        arms: Sequence[Arm],
-        playback: Playback,
-        clock: Callable[[], float] = time.monotonic,
-        sleep: Callable[[float], None] = time.sleep,
+        latch: Latch,
+        sources: Sequence[ActionSource],
+        listeners: Sequence[Listener],
+        report: Report,
+        rate_hz: float,
+        clock: Clock,
     ) -> None:
-        self.driver, self.nodes, self.clock = driver, nodes, clock
-        self.observers: list[Observer] = []
+        self.driver, self.limits, self.latch, self.report, self.clock = driver, limits, latch, report, clock
+        self.listeners = list(listeners)
         self.episode = 0
-        self.max_side_px: int | None = None
-        self.save: str | None = None  # goes to the observers with the next tick
-        reading = driver.observe()
-        units = driver.units or limits.units
-        body = Body(joints=driver.joints, state_names=list(reading.state), cameras=driver.cameras, units=units)
-        self.pilot = Pilot(body, limits, arms, playback, nodes.latch)
-        self._sleep = sleep
+        self.save: str | None = None  # goes to the listeners with the next tick
+        self.is_stopped = self._was_moving = False
+        self._sources, self._period_s = sources, 1 / rate_hz
+        self._guard: Guard | None = None
         self._last: Tick | None = None
-        self._due_s = self._report_due_s = -math.inf
+        self._followed_s: float | None = None
+        self._due_s = -math.inf
 
     def watch(self) -> Tick:
-        """Publish what the robot senses, and send it nothing."""
-        self.pilot.watch(tick := self._sense())
+        """Sense, and send the robot nothing."""
+        return self._finish(self._begin())
+
+    def follow(self, source: ActionSource) -> Tick:
+        tick, targets = self._begin(), None
+        elapsed_s, measured = self._elapsed_s(tick), self.limits.measure(tick.reading.state)
+        guard = self._guard = self._guard or Guard(self.limits, measured)
+        try:
+            if not self.is_stopped and (problem := guard.fault(measured, elapsed_s)):
+                guard.freeze(measured)
+                raise Fault(problem)
+            targets = None if self.is_stopped else source.targets(tick, guard.command, elapsed_s)
+        except Fault as fault:
+            self._fault(str(fault), tick)
+        self._command(tick, guard, targets, elapsed_s)
         return self._finish(tick)
 
-    def play(self) -> Tick:
-        tick = self._sense()
-        replies = self.nodes.replies()
-        self.pilot.play(tick, replies, self.nodes.meta)
-        return self._finish(tick)
-
-    def move(self, pose: Values | None) -> Tick:
-        """Slowly towards a pose; with none, hold."""
-        tick = self._sense()
-        self.nodes.replies()
-        self.pilot.move(tick, pose)
-        return self._finish(tick)
+    def restart(self, *, has_moved: bool = False) -> None:
+        """`has_moved`: the robot was put somewhere new, as a simulator is by a reset."""
+        for source in self._sources:
+            source.restart()
+        if has_moved:
+            self._guard = None
 
     def halt(self, reason: str) -> None:
-        """A last hold, from the last reading: it zeroes velocities even if the driver can no longer observe."""
+        """A last hold, from the last reading: it zeroes velocities even if the driver can no longer observe.
+
+        It is not latched, which would also hold the next run.
+        """
         if self._last and self._last.sent:
             tick = Tick(self.clock(), self._last.sensed_s, self._last.reading, self.episode, save=reason)
-            self.pilot.halt(tick)
-            try:
-                self.driver.hold(tick.sent)
-            finally:
-                self._notify(tick)
+            self.is_stopped = True
+            self._command(tick, self._guard or Guard(self.limits, self.limits.measure(tick.reading.state)), None, 1e-6)
+            self._finish(tick)
 
-    def preview(self, session_name: str, is_cancelled: Callable[[], bool] = lambda: False) -> tuple[Tick, Arrival]:
-        """One chunk, which is not played. A missing camera, or any other misfit, shows before the robot moves."""
-        session, started_s = self.pilot.sessions[session_name], self.clock()
-        while True:
-            tick, reply = self.watch(), None
-            self.nodes.send(ask := session.ask_for(Request(tick.now_s, 0.0, None), _FIRST_CALL_TIMEOUT_S))
-            while reply is None:
-                if is_cancelled():
-                    raise BusError("cancelled", "interrupted before the first chunk")
-                self.watch()
-                reply = dict(self.nodes.replies()).get(ask)
-            if isinstance(reply, BusError):
-                patience_s = _FIRST_CALL_TIMEOUT_S if reply.code in NODE_TROUBLE else _FIRST_INPUTS_WITHIN_S
-                if not reply.retryable or self.clock() - started_s > patience_s:
-                    raise reply
-            elif session.binding.fits(reply.meta):
-                return tick, session.check(reply)
-            else:
-                self.pilot.bind(reply.meta)  # the node was restarted with another policy, and nothing has moved yet
-
-    def _sense(self) -> Tick:
-        period_s = 1 / self.pilot.playback.rate_hz
-        self._sleep(max(0.0, self._due_s - self.clock()))
+    def _begin(self) -> Tick:
+        self.clock.sleep(max(0.0, self._due_s - self.clock()))
         sensed_s = self.clock()
         # On a fixed grid, so that the rate does not drift; ticks that were missed are not made up.
-        self._due_s = (self._due_s if sensed_s - self._due_s < period_s / 2 else sensed_s) + period_s
+        self._due_s = (self._due_s if sensed_s - self._due_s < self._period_s / 2 else sensed_s) + self._period_s
         reading = self.driver.observe()
-        save, self.save = self.save, None
-        return Tick(self.clock(), sensed_s, reading, self.episode, save=save)
+        tick, self.save = Tick(self.clock(), sensed_s, reading, self.episode, save=self.save), None
+        self._obey(tick)
+        for source in self._sources:
+            source.listen(tick)
+        return tick
+
+    def _obey(self, tick: Tick) -> None:
+        stop = self.latch.stop
+        if stop and not self.is_stopped:
+            self.restart()
+            text = f"stopped by {printable(stop.by)}" + (f": {printable(stop.reason)}" if stop.reason else "")
+            tick.events.append(Event("stop", text))
+            tick.save = tick.save or text
+        elif self.is_stopped and not stop:
+            tick.events.append(Event("resume", "resumed"))
+        self.is_stopped = stop is not None
+
+    def _elapsed_s(self, tick: Tick) -> float:
+        elapsed_s = self._period_s if self._followed_s is None else tick.now_s - self._followed_s
+        self._followed_s = tick.now_s
+        self.report.ticks += 1
+        self.report.late_ticks += elapsed_s > 1.5 * self._period_s
+        return min(max(elapsed_s, 1e-6), max(_LONGEST_STEP_S, 2 * self._period_s))
+
+    def _fault(self, problem: str, tick: Tick) -> None:
+        self.report.faults += 1
+        self.latch.stop_here(problem[:1000])
+        self.restart()
+        self.is_stopped, tick.save = True, problem
+        tick.events.append(Event("fault", problem))
+
+    def _command(self, tick: Tick, guard: Guard, targets: Targets | None, elapsed_s: float) -> None:
+        if self.is_stopped and self._was_moving:
+            guard.freeze(self.limits.measure(tick.reading.state))
+        self._was_moving = targets is not None
+        held = Targets(np.full(len(guard.command), np.nan), False, "stopped" if self.is_stopped else "holding")
+        values, is_slow, tick.motion = targets or held
+        command, clamps = guard.step(values, np.broadcast_to(is_slow, values.shape), elapsed_s)
+        self.report.clamps += clamps
+        tick.sent = named(self.limits.joints, command)
 
     def _finish(self, tick: Tick) -> Tick:
         self._last = tick
-        if tick.sent:  # first, so that encoding frames adds nothing to an action's age
-            (self.driver.apply if tick.motion in ("playing", "returning") else self.driver.hold)(tick.sent)
-        self._publish_senses(tick)
-        for ask in tick.asks:
-            self.nodes.send(ask)
-        self._publish_doings(tick)
-        self._notify(tick)
+        if tick.sent:  # first, so that what the listeners do adds nothing to an action's age
+            (self.driver.apply if self._was_moving else self.driver.hold)(tick.sent)
+        for listener in self.listeners:
+            listener(tick)
         return tick
-
-    def _notify(self, tick: Tick) -> None:
-        for observer in self.observers:
-            observer(tick)
-
-    def _publish_senses(self, tick: Tick) -> None:
-        bus, reading = self.nodes.bus, tick.reading
-        bus.publish_state(reading.state, captured_s=tick.sensed_s)
-        for session in self.pilot.sessions.values():
-            if (binding := session.binding).state_topic != "state":
-                bus.publish_state(binding.to_policy(reading.state), topic=binding.state_topic, captured_s=tick.sensed_s)
-        frames = {}
-        for camera, image in reading.images.items():
-            frames[camera] = Image.of(image if self.max_side_px is None else shrunk(image, self.max_side_px))
-            bus.publish_image(camera, frames[camera], captured_s=reading.captured_s.get(camera, tick.sensed_s))
-        tick.reading = replace(reading, images=frames)  # so that no observer encodes them again
-
-    def _publish_doings(self, tick: Tick) -> None:
-        bus, pilot = self.nodes.bus, self.pilot
-        if tick.sent:
-            bus.publish("actions", tick.sent, captured_s=tick.now_s)
-            status = {
-                "motion": tick.motion,
-                "episode": tick.episode,
-                "age_s": max((tick.now_s - played.observed_s for played in tick.played.values()), default=None),
-                "max_age_s": pilot.playback.max_age_s,
-            }
-            bus.publish("motion", status, captured_s=tick.now_s)
-        for event in tick.events:
-            bus.publish("events", vars(event), captured_s=tick.now_s)
-        if tick.now_s >= self._report_due_s:
-            self._report_due_s = tick.now_s + _REPORT_EVERY_S
-            bus.publish("player", {"motion": tick.motion, **pilot.report.as_data()}, captured_s=tick.now_s)

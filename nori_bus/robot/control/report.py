@@ -40,7 +40,7 @@ class Report:
 
 
 class EventLog:
-    """An observer that logs each event, and the repeats of one only now and then."""
+    """A listener that logs each event, and the repeats of one only now and then."""
 
     def __init__(self, how_to_resume: str = "") -> None:
         self._hint = f"; holding until {how_to_resume}" if how_to_resume else ""

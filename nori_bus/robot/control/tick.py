@@ -1,4 +1,4 @@
-"""What happened in one tick: for the loop to carry out, and for observers, such as a flight recorder, to keep."""
+"""What happened in one tick: for the loop to carry out, and for listeners, such as a flight recorder, to keep."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -6,8 +6,7 @@ from typing import Literal
 
 from nori_bus.robot.control.limits import Values, Verdict
 from nori_bus.robot.driver import Reading
-from nori_bus.robot.sources.player import Request
-from nori_bus.wire.messages import Chunk
+from nori_bus.wire.messages import Chunk, Continuation
 
 EventKind = Literal[
     "clamped", "rejected", "approach", "starved", "warning", "outage", "fault", "stop", "resume", "task"
@@ -17,15 +16,17 @@ Motion = Literal["idle", "holding", "stopped", "playing", "returning"]
 
 @dataclass(frozen=True, eq=False)
 class Ask:
-    """One `act` for the loop to send."""
+    """One `act` to send, once the tick's reading is published."""
 
-    request: Request
+    asked_s: float
     session: str
     task: str
     cameras: Mapping[str, str]
     state_topic: str
     timeout_s: float
     reset_first: bool
+    played_s: float = 0.0  # when the continuation's first row is due, on the player's clock
+    continuation: Continuation | None = None
 
 
 @dataclass(frozen=True)
@@ -71,5 +72,8 @@ class Tick:
     asks: list[Ask] = field(default_factory=list)
     save: str | None = None  # why the last moments are worth keeping: a fault, a stop or a key press
 
+    def has(self, *kinds: EventKind) -> bool:
+        return any(event.kind in kinds for event in self.events)
 
-Observer = Callable[[Tick], None]  # called on the control thread after each tick, so it must not wait
+
+Listener = Callable[[Tick], None]  # called on the control thread after each tick, so it must not wait

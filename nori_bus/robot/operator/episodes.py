@@ -10,8 +10,11 @@ import numpy as np
 from nori_bus.errors import printable
 from nori_bus.robot.control.limits import Values
 from nori_bus.robot.control.loop import Loop
+from nori_bus.robot.control.source import HOLD
 from nori_bus.robot.control.tick import Tick
 from nori_bus.robot.operator.console import ENTER, Console
+from nori_bus.robot.sources.policy import PolicySource
+from nori_bus.robot.sources.pose import PoseSource
 
 log = logging.getLogger(__name__)
 
@@ -33,17 +36,17 @@ class Outcome:
     duration_s: float
 
 
-class Run:
-    def __init__(self, loop: Loop, console: Console, *, waits_for_enter: bool) -> None:
+class Episodes:
+    def __init__(self, loop: Loop, policy: PolicySource, console: Console, *, waits_for_enter: bool) -> None:
         self.outcomes: list[Outcome] = []
-        self._loop, self._pilot, self._console = loop, loop.pilot, console
-        self._latch = loop.nodes.latch
+        self._loop, self._policy, self._console = loop, policy, console
+        self._latch = loop.latch
         self._always_waits = self._waits = waits_for_enter
         self._has_started = self._is_quitting = False
         self._alarm_s = -math.inf  # the last stop, or key press
         self._is_calm = True  # whether the keys just read came well after that
-        loop.observers.append(self._note_stop)
-        self._start_pose = np.where(self._pilot.limits.is_arm, self._pilot.measure(loop.watch().reading), np.nan)
+        loop.listeners.append(self._note_stop)
+        self._start_pose = np.where(loop.limits.is_arm, loop.limits.measure(loop.watch().reading.state), np.nan)
 
     def run(self, episodes: int | None = None, episode_s: float | None = None) -> bool:
         """Whether it ended normally with the robot at rest, so that torque can be released."""
@@ -65,7 +68,7 @@ class Run:
     def _prepare(self) -> None:
         if self._has_started:
             was_reset = self._loop.driver.reset()
-            self._pilot.restart(has_moved=was_reset)
+            self._loop.restart(has_moved=was_reset)
             if not was_reset and not self._waits:
                 self._go_to(self._start_pose)
         if self._waits:
@@ -95,8 +98,8 @@ class Run:
         if self._console.terminal is not None:
             log.info("episode %d: %s", loop.episode, _KEYS_PLAYING)
         while success is None and played_s < limit_s and not self._is_quitting:
-            tick = loop.play()
-            if not self._pilot.is_stopped and not self._pilot.is_cut_off:  # a held robot is left as it is
+            tick = loop.follow(self._policy)
+            if not self._loop.is_stopped and not self._policy.is_cut_off:  # a held robot is left as it is
                 success, played_s = tick.reading.success, played_s + tick.now_s - last_s
             last_s = tick.now_s
             for key in self._keys().lower():
@@ -104,20 +107,20 @@ class Run:
                     success, self._waits = key == "s", True
                 else:
                     self._on_moving_key(key)
-        self._pilot.restart()
+        self._loop.restart()
         if success is not None or not self._is_quitting:
             self._record(Outcome(None if success is None else bool(success), played_s))  # a driver's may be numpy's
 
     def _record(self, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
-        self._loop.nodes.bus.publish("episodes", {"episode": self._loop.episode, **vars(outcome)})
+        self._policy.nodes.bus.publish("episodes", {"episode": self._loop.episode, **vars(outcome)})
         verdict = {True: "success", False: "no success", None: "over"}[outcome.success]
         log.info("episode %d: %s after %.2f s", self._loop.episode, verdict, outcome.duration_s)
 
     def _go_to_rest(self) -> bool:
-        limits = self._pilot.limits
+        limits = self._loop.limits
         if not self._loop.driver.is_real:
-            self._loop.move(None)
+            self._loop.follow(HOLD)
             return True
         has_rest_pose = bool(np.isfinite(limits.rest[limits.is_arm]).any())
         if not has_rest_pose:
@@ -128,14 +131,14 @@ class Run:
 
     def _go_to(self, pose: Values) -> bool:
         """Whether it got there. A stop or a fault ends the move."""
-        limits, settling_s = self._pilot.limits, math.inf
-        pose = np.clip(pose, limits.low, limits.high)
-        while (tick := self._loop.move(pose)).motion != "stopped":
+        limits, settling_s = self._loop.limits, math.inf
+        pose = (source := PoseSource(pose, limits)).pose
+        while (tick := self._loop.follow(source)).motion != "stopped":
             if self._keys():
                 self._latch.stop_here("a key was pressed")
             elif not (np.abs(np.array(list(tick.sent.values())) - pose) > 1e-6).any():
                 settling_s = min(settling_s, tick.now_s)
-                is_off = limits.is_arm & (np.abs(self._pilot.measure(tick.reading) - pose) > limits.tolerance)
+                is_off = limits.is_arm & (np.abs(limits.measure(tick.reading.state) - pose) > limits.tolerance)
                 if tick.now_s - settling_s >= _SETTLE_FOR_S and not is_off.any():
                     return True
                 if tick.now_s - settling_s > _SETTLE_WITHIN_S:
@@ -150,18 +153,18 @@ class Run:
             for key in self._keys():
                 if (line := self._console.type(key)) is not None:
                     if line:
-                        self._pilot.set_task(line)
+                        self._policy.set_task(line)
                     return log.info("task: %s", printable(line) or "unchanged")
 
     def _on_moving_key(self, key: str) -> None:
-        if key == ENTER and self._pilot.is_stopped:
+        if key == ENTER and self._loop.is_stopped:
             self._resume()
         elif not self._on_common_key(key):
             self._latch.stop_here("a key was pressed")
 
     def _resume(self) -> bool:
         """Someone who hammers on Enter, or hits it just as a fault comes, wants a stop."""
-        is_meant = self._is_calm and self._pilot.is_stopped
+        is_meant = self._is_calm and self._loop.is_stopped
         if is_meant:
             self._latch.resume_here()
         else:
@@ -169,7 +172,7 @@ class Run:
         return is_meant
 
     def _note_stop(self, tick: Tick) -> None:
-        if any(event.kind in ("stop", "fault") for event in tick.events):
+        if tick.has("stop", "fault"):
             self._alarm_s = tick.now_s
 
     def _on_common_key(self, key: str) -> bool:
@@ -180,7 +183,7 @@ class Run:
         return key in "qf"
 
     def _idle(self) -> Tick:
-        return self._loop.move(None) if self._has_started else self._loop.watch()
+        return self._loop.follow(HOLD) if self._has_started else self._loop.watch()
 
     def _keys(self) -> str:
         keys = self._console.keys()

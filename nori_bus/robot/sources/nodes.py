@@ -8,7 +8,6 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from nori_bus.client.client import Client
 from nori_bus.client.latch import Latch
 from nori_bus.errors import BusError, printable
-from nori_bus.robot.control.pilot import Reply
 from nori_bus.robot.control.tick import Ask
 from nori_bus.wire.messages import Chunk
 from nori_bus.wire.meta import Meta
@@ -18,6 +17,8 @@ log = logging.getLogger(__name__)
 _MAX_OPEN_CALLS = 32
 _READY_POLL_S = 2.0
 NODE_TROUBLE = ("unreachable", "timeout", "loading", "busy")
+
+Replies = dict[Ask, Chunk | BusError]
 
 
 class Nodes:
@@ -58,16 +59,16 @@ class Nodes:
                     self.bus, self._checkpoint = client, meta.checkpoint
                     return meta
 
-    def replies(self) -> list[Reply]:
+    def replies(self) -> Replies:
         """What has come back since the last tick. This is also when another node takes over."""
-        replies = [(ask, _outcome(self._open.pop(ask))) for ask in [*self._open] if self._open[ask].done()]
-        for _, reply in replies:
+        replies = {ask: _outcome(self._open.pop(ask)) for ask in [*self._open] if self._open[ask].done()}
+        for reply in replies.values():
             self._is_in_trouble = isinstance(reply, BusError) and reply.code in NODE_TROUBLE
             if isinstance(reply, Chunk):
                 self._checkpoint = reply.meta.checkpoint
         if standby := self._standby():
             log.warning("the node at %s is not answering: going over to %s", self.bus.address, standby.address)
-            replies += [(ask, BusError("unreachable", f"the node at {self.bus.address} is away")) for ask in self._open]
+            replies |= dict.fromkeys(self._open, BusError("unreachable", f"the node at {self.bus.address} is away"))
             self.bus, self._is_in_trouble, self._open, self._latest = standby, False, {}, {}
         return replies
 
@@ -96,7 +97,7 @@ class Nodes:
             bus.reset(ask.session, ask.timeout_s)
         return bus.act(
             ask.task,
-            continuation=ask.request.continuation,
+            continuation=ask.continuation,
             session=ask.session,
             cameras=ask.cameras,
             state_topic=ask.state_topic,

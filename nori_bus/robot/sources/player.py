@@ -6,12 +6,13 @@ actions are really executed, so that no row is skipped for time in which the rob
 
 import math
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from nori_bus.robot.control.limits import Mask, Values
-from nori_bus.wire.messages import Chunk, Continuation
+from nori_bus.robot.control.tick import Ask
+from nori_bus.wire.messages import Chunk
 
 _LATENCIES_KEPT = 8
 _LATENCY_MARGIN = 1.25
@@ -31,21 +32,14 @@ class Playback:
     resume_within_s: float = 5.0
 
 
-@dataclass(frozen=True, eq=False)
-class Request:
-    asked_s: float
-    played_s: float  # when the continuation's first row is due
-    continuation: Continuation | None
-
-
 @dataclass
-class Plan:
+class QueuedChunk:
     chunk: Chunk
     rows: Values  # calibrated and checked
     start_s: float  # when row 0 is due, on the played clock
     observed_s: float
     is_behind: bool  # begun from standstill, so it is late for a world that did not wait
-    seam: Values | None = None  # the last plan's action minus this one's, where they met
+    seam: Values | None = None  # the last chunk's action minus this one's, where they met
     blend_from_s: float = -math.inf
 
     @property
@@ -58,11 +52,11 @@ class Plan:
 
 
 class Player:
-    """Each tick: `advance`, `join` if a chunk came, `action`, then `request`."""
+    """Each tick: `advance`, `join` if a chunk came, `action`, then `ask`."""
 
     def __init__(self, playback: Playback) -> None:
-        self.plan: Plan | None = None
-        self.pending: Request | None = None
+        self.queued: QueuedChunk | None = None
+        self.pending: Ask | None = None
         self._playback = playback
         self._played_s = 0.0
         self._ticks: deque[tuple[float, float]] = deque()  # those that a reply may be from, on both clocks
@@ -70,62 +64,62 @@ class Player:
 
     def clear(self) -> None:
         """Drop the queue. The reply in flight is no longer `pending`, so it will be dropped too."""
-        self.plan = self.pending = None
+        self.queued = self.pending = None
 
     def advance(self, now_s: float, executed_s: float) -> None:
-        """`executed_s` is for how long the robot has followed the plan since the last tick."""
-        plan = self.plan
+        """`executed_s` is for how long the robot has followed the chunk since the last tick."""
+        queued = self.queued
         # A robot that is slower than the chunk may step over the last row, and then gets one more tick for it.
-        has_given_last_row = plan is not None and self.cursor(plan) >= len(plan.rows) - 1 - _EPSILON
+        has_given_last_row = queued is not None and self.cursor(queued) >= len(queued.rows) - 1 - _EPSILON
         self._played_s += executed_s * self._playback.speed
         self._ticks.append((now_s, self._played_s))
         while self._ticks[0][0] < now_s - self._playback.max_age_s:
             self._ticks.popleft()
-        if plan and (self._left_s(plan, now_s) if has_given_last_row else self._fresh_s(plan, now_s)) <= _EPSILON:
-            self.plan = None
+        if queued and (self._left_s(queued, now_s) if has_given_last_row else self._fresh_s(queued, now_s)) <= _EPSILON:
+            self.queued = None
 
-    def request(self, now_s: float) -> Request | None:
-        """A request to send now, if it is time for one."""
-        if self.pending or not self._is_due(now_s):
+    def ask(self, ask: Ask) -> Ask | None:
+        """The ask with its continuation, if it is time to send one."""
+        if self.pending or not self._is_due(ask.asked_s):
             return None
-        self.pending = Request(now_s, self._played_s, None)
-        if (plan := self.plan) and plan.chunk.meta.supports_rtc:
-            played = min(round(self.cursor(plan)), len(plan.rows))
-            delay = math.ceil(max(self._latencies_s) * self._playback.speed * plan.rate_hz - _EPSILON)
-            continuation = plan.chunk.continuation(played, min(delay, len(plan.rows) - played))
-            self.pending = Request(now_s, plan.start_s + played / plan.rate_hz, continuation)
+        self.pending = replace(ask, played_s=self._played_s)
+        if (queued := self.queued) and queued.chunk.meta.supports_rtc:
+            played = min(round(self.cursor(queued)), len(queued.rows))
+            delay = math.ceil(max(self._latencies_s) * self._playback.speed * queued.rate_hz - _EPSILON)
+            continuation = queued.chunk.continuation(played, min(delay, len(queued.rows) - played))
+            self.pending = replace(ask, played_s=queued.start_s + played / queued.rate_hz, continuation=continuation)
         return self.pending
 
-    def join(self, request: Request, chunk: Chunk, rows: Values, blends: Mask, now_s: float) -> Plan | None:
+    def join(self, ask: Ask, chunk: Chunk, rows: Values, blends: Mask, now_s: float) -> QueuedChunk | None:
         """Go over to a new chunk, unless nothing is left of it. Only the joints in `blends` fade across the seam."""
-        self._latencies_s.append(now_s - request.asked_s)
-        sensed_s, observed_s = capture_times_s(chunk, request.asked_s)
+        self._latencies_s.append(now_s - ask.asked_s)
+        sensed_s, observed_s = capture_times_s(chunk, ask.asked_s)
         is_guided = bool(chunk.guidance and chunk.guidance.applied)
-        start_s = request.played_s if is_guided else self._played_by(sensed_s)
-        plan = Plan(chunk, rows, start_s, observed_s, is_behind=self.plan is None)
-        if self._left_s(plan, now_s) <= _EPSILON:
+        start_s = ask.played_s if is_guided else self._played_by(sensed_s)
+        queued = QueuedChunk(chunk, rows, start_s, observed_s, is_behind=self.queued is None)
+        if self._left_s(queued, now_s) <= _EPSILON:
             return None
         if (old := self.action()) is not None:
-            plan.seam = np.where(blends, old - self.sample(plan, rows), 0.0)
-            plan.blend_from_s = -math.inf if is_guided else self._played_s
-        self.plan = plan
-        return plan
+            queued.seam = np.where(blends, old - self.sample(queued, rows), 0.0)
+            queued.blend_from_s = -math.inf if is_guided else self._played_s
+        self.queued = queued
+        return queued
 
     def action(self) -> Values | None:
         """The action for this tick, or None if there is nothing fresh to play."""
-        if (plan := self.plan) is None:
+        if (queued := self.queued) is None:
             return None
-        action, blend_s = self.sample(plan, plan.rows), self._playback.blend_s
-        if plan.seam is not None and (since_s := self._played_s - plan.blend_from_s) < blend_s:
-            return action + plan.seam * (1 + math.cos(math.pi * since_s / blend_s)) / 2
+        action, blend_s = self.sample(queued, queued.rows), self._playback.blend_s
+        if queued.seam is not None and (since_s := self._played_s - queued.blend_from_s) < blend_s:
+            return action + queued.seam * (1 + math.cos(math.pi * since_s / blend_s)) / 2
         return action
 
-    def cursor(self, plan: Plan) -> float:
+    def cursor(self, queued: QueuedChunk) -> float:
         """How many of its rows are behind us."""
-        return max(0.0, (self._played_s - plan.start_s) * plan.rate_hz)
+        return max(0.0, (self._played_s - queued.start_s) * queued.rate_hz)
 
-    def sample(self, plan: Plan, rows: Values) -> Values:
-        whole, part = divmod(min(self.cursor(plan), len(rows) - 1), 1)
+    def sample(self, queued: QueuedChunk, rows: Values) -> Values:
+        whole, part = divmod(min(self.cursor(queued), len(rows) - 1), 1)
         before, after = rows[int(whole)], rows[min(int(whole) + 1, len(rows) - 1)]
         between: Values = before + part * (after - before)
         return between
@@ -148,20 +142,20 @@ class Player:
         return None
 
     def _is_due(self, now_s: float) -> bool:
-        plan, playback = self.plan, self._playback
-        if plan is None or playback.stop_then_move:
-            return plan is None
+        queued, playback = self.queued, self._playback
+        if queued is None or playback.stop_then_move:
+            return queued is None
         lead_s = _LATENCY_MARGIN * max(self._latencies_s) + _SPARE_TICKS / playback.rate_hz
-        replan_s = playback.replan_s or (1 / plan.rate_hz if plan.is_behind else plan.length_s / 2)
-        return self._left_s(plan, now_s) <= lead_s or self._played_s - plan.start_s >= replan_s - _EPSILON
+        replan_s = playback.replan_s or (1 / queued.rate_hz if queued.is_behind else queued.length_s / 2)
+        return self._left_s(queued, now_s) <= lead_s or self._played_s - queued.start_s >= replan_s - _EPSILON
 
-    def _left_s(self, plan: Plan, now_s: float) -> float:
-        """On the wall's clock, until the plan runs out or expires."""
-        unplayed_s = (plan.start_s + plan.length_s - self._played_s) / self._playback.speed
-        return min(unplayed_s, self._fresh_s(plan, now_s))
+    def _left_s(self, queued: QueuedChunk, now_s: float) -> float:
+        """On the wall's clock, until the chunk runs out or expires."""
+        unplayed_s = (queued.start_s + queued.length_s - self._played_s) / self._playback.speed
+        return min(unplayed_s, self._fresh_s(queued, now_s))
 
-    def _fresh_s(self, plan: Plan, now_s: float) -> float:
-        return plan.observed_s + self._playback.max_age_s - _HANDOVER_S - now_s
+    def _fresh_s(self, queued: QueuedChunk, now_s: float) -> float:
+        return queued.observed_s + self._playback.max_age_s - _HANDOVER_S - now_s
 
     def _played_by(self, sensed_s: float) -> float:
         """The played clock at the tick that took this reading."""

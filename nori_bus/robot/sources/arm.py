@@ -1,17 +1,17 @@
-"""One policy session on some of a robot's joints: its replies are calibrated, checked, then played."""
+"""One arm's share of a policy, which is a session on the node: its replies are calibrated, checked, then played."""
 
 import math
-from collections.abc import Sequence
 
 import numpy as np
 
 from nori_bus.errors import BusError, printable
 from nori_bus.robot.config.binding import Arm, Binding
 from nori_bus.robot.control.guard import APPROACH_SPEED
-from nori_bus.robot.control.limits import Limits, Values
+from nori_bus.robot.control.limits import Limits, Values, named
 from nori_bus.robot.control.report import Report
+from nori_bus.robot.control.source import Fault
 from nori_bus.robot.control.tick import Arrival, Ask, Event, EventKind, Played, Tick
-from nori_bus.robot.sources.player import Plan, Playback, Player, Request, capture_times_s
+from nori_bus.robot.sources.player import Playback, Player, QueuedChunk, capture_times_s
 from nori_bus.wire.messages import Chunk
 
 MAX_REJECTIONS = 3  # in a row
@@ -20,13 +20,9 @@ _SLOWEST_TICK_S = 2.0
 _PASSING_CODES = ("cancelled", "stopped")  # the latch, not a refusal, says whether we are stopped
 
 
-class Fault(Exception):
-    """The whole robot must hold until someone resumes it."""
-
-
-class Session:
+class ArmSource:
     def __init__(self, arm: Arm, playback: Playback, report: Report) -> None:
-        self.arm, self.task = arm, arm.task
+        self.settings, self.name, self.task = arm, arm.name, arm.task
         self.player = Player(playback)
         self._playback, self._report = playback, report
         self.restart()
@@ -37,10 +33,10 @@ class Session:
     @property
     def is_starved(self) -> bool:
         """The wait for the first chunk does not count."""
-        return self._has_played and self.player.plan is None
+        return self._has_played and self.player.queued is None
 
     def restart(self) -> None:
-        """Forget the queue, the reply in flight and, with the next request, the node's memory of us."""
+        """Forget the queue, the reply in flight and, with the next ask, the node's memory of us."""
         self.player.clear()
         self.outage: tuple[float, str] | None = None  # since when, and why
         self.is_approaching = self._is_executing = self._has_played = False
@@ -58,43 +54,41 @@ class Session:
 
     def miss_node(self, tick: Tick) -> None:
         """A call goes on dialling a dead node without failing, and that time is an outage too."""
-        if (request := self.player.pending) and not self.outage:
-            self.outage = (request.asked_s, "the node is away or not ready")
+        if (ask := self.player.pending) and not self.outage:
+            self.outage = (ask.asked_s, "the node is away or not ready")
             self._note(tick, "outage", self.outage[1])
 
     def ask(self, now_s: float) -> Ask | None:
-        request = self.player.request(now_s) if now_s >= self._retry_s else None
-        return self.ask_for(request, self._playback.max_age_s) if request else None  # any later, it has expired
+        timeout_s = self._playback.max_age_s  # any later, it has expired
+        return self.player.ask(self.new_ask(now_s, timeout_s)) if now_s >= self._retry_s else None
 
-    def ask_for(self, request: Request, timeout_s: float) -> Ask:
+    def new_ask(self, now_s: float, timeout_s: float) -> Ask:
         binding = self.binding
-        return Ask(
-            request, self.arm.name, self.task, binding.cameras, binding.state_topic, timeout_s, self._needs_reset
-        )
+        return Ask(now_s, self.name, self.task, binding.cameras, binding.state_topic, timeout_s, self._needs_reset)
 
-    def receive(self, request: Request, reply: Chunk | BusError, command: Values, tick: Tick) -> None:
-        if request is not self.player.pending:
+    def receive(self, ask: Ask, reply: Chunk | BusError, command: Values, tick: Tick) -> None:
+        if ask is not self.player.pending:
             return
         self.player.pending = None
         try:
             if isinstance(reply, BusError):
                 raise reply
             self._needs_reset = False
-            self._take(request, reply, command[self.binding.columns], tick)
+            self._take(ask, reply, command[self.binding.columns], tick)
         except BusError as error:
-            self._fail(request, error, tick)
+            self._fail(ask, error, tick)
 
     def check(self, chunk: Chunk) -> Arrival:
         """Calibrate a chunk, and have the guard judge it at the speed at which it would be played."""
         speed = self._playback.speed
         calibrated = self.binding.to_robot(chunk.actions) * np.where(self._limits.is_velocity, speed, 1.0)
         verdict = self._limits.check(calibrated, (self.binding.meta.chunk_hz or math.nan) * speed)
-        return Arrival(self.arm.name, chunk, self._limits.joints, calibrated, verdict)
+        return Arrival(self.name, chunk, self._limits.joints, calibrated, verdict)
 
     def target(self, command: Values, tick: Tick) -> Values | None:
         """For this session's joints. Playback waits while they approach a distant first target."""
-        action, plan = self.player.action(), self.player.plan
-        if action is None or plan is None:
+        action, queued = self.player.action(), self.player.queued
+        if action is None or queued is None:
             if self._is_executing and not self._playback.stop_then_move:
                 self._note(tick, "starved", "no fresh action is left: holding")
             self.is_approaching = self._is_executing = False
@@ -103,8 +97,8 @@ class Session:
             slow_step = APPROACH_SPEED * self._limits.max_speed / self._playback.rate_hz
             self.is_approaching = bool((self._gap(action, command[self.binding.columns]) > slow_step).any())
         self._is_executing, self._has_played = not self.is_approaching, True
-        self._report.observation_age_ms.append((tick.now_s - plan.observed_s) * 1e3)
-        tick.played[self.arm.name] = self._played(plan)
+        self._report.observation_age_ms.append((tick.now_s - queued.observed_s) * 1e3)
+        tick.played[self.name] = self._played(queued)
         return action
 
     def is_distant(self, target: Values, command: Values, tolerances: float = 1.0) -> bool:
@@ -113,38 +107,38 @@ class Session:
     def _gap(self, target: Values, command: Values) -> Values:
         return np.where(self._limits.is_arm, np.abs(target - command), 0.0)
 
-    def _take(self, request: Request, chunk: Chunk, command: Values, tick: Tick) -> None:
+    def _take(self, ask: Ask, chunk: Chunk, command: Values, tick: Tick) -> None:
         if not self.binding.fits(chunk.meta):
             old, new = printable(self.binding.meta.checkpoint), printable(chunk.meta.checkpoint)
             raise Fault(f"the policy is now {new}, not {old}" if old != new else f"the contract of {new} has changed")
         self._report.chunks += 1
-        self._report.latency_ms.append((tick.now_s - request.asked_s) * 1e3)
+        self._report.latency_ms.append((tick.now_s - ask.asked_s) * 1e3)
         tick.arrivals.append(arrival := self.check(chunk))
         verdict = arrival.verdict
         if verdict.actions is None:
             return self._reject(f"a chunk was {verdict}", tick)
-        if (age_s := tick.now_s - capture_times_s(chunk, request.asked_s)[1]) >= self._playback.max_age_s:
+        if (age_s := tick.now_s - capture_times_s(chunk, ask.asked_s)[1]) >= self._playback.max_age_s:
             raise BusError("timeout", f"a chunk came {age_s:.2f} s after its observation")
         if verdict.violations:
             self._report.clamps += len(verdict.violations)
             self._note(tick, "clamped", f"a chunk was {verdict}")
         self._rejections, self.outage = 0, None
-        if plan := self.player.join(request, chunk, verdict.actions, self._limits.is_arm, tick.now_s):
-            self._enter(plan, command, tick)
+        if queued := self.player.join(ask, chunk, verdict.actions, self._limits.is_arm, tick.now_s):
+            self._enter(queued, command, tick)
         for warning in filter(None, (self.player.why_overlap_fails(chunk), *chunk.warnings)):
             self._note(tick, "warning", printable(warning))
 
-    def _enter(self, plan: Plan, command: Values, tick: Tick) -> None:
+    def _enter(self, queued: QueuedChunk, command: Values, tick: Tick) -> None:
         """From standstill, any gap is closed slowly. In motion a pause is itself a jolt, so only a wide gap is."""
-        first, seam = self.player.sample(plan, plan.rows), plan.seam if self._is_executing else None
+        first, seam = self.player.sample(queued, queued.rows), queued.seam if self._is_executing else None
         if self._has_played:
             self._report.seam.append(float(np.abs(self._gap(first, command) if seam is None else seam).max()))
         if is_distant := self.is_distant(first, command, 1.0 if seam is None else 2.0):
             self._note(tick, "approach", "the first target is far away: approaching it slowly")
         if is_distant or seam is None:
-            self.is_approaching, plan.seam = True, None
+            self.is_approaching, queued.seam = True, None
 
-    def _fail(self, request: Request, error: BusError, tick: Tick) -> None:
+    def _fail(self, ask: Ask, error: BusError, tick: Tick) -> None:
         problem = printable(error.message)
         if error.code == "bad_output":
             return self._reject(f"a chunk was rejected: {problem}", tick)
@@ -154,7 +148,7 @@ class Session:
             problem += "; a slow policy needs a higher --max-age-s"
         if not self.outage and error.code not in _PASSING_CODES:
             self._note(tick, "outage", problem)
-        self.outage = (self.outage[0] if self.outage else request.asked_s, problem)
+        self.outage = (self.outage[0] if self.outage else ask.asked_s, problem)
         self._retry_s = tick.now_s + _RETRY_AFTER_S
 
     def _reject(self, problem: str, tick: Tick) -> None:
@@ -164,20 +158,16 @@ class Session:
         if self._rejections >= MAX_REJECTIONS:
             raise Fault(f"{MAX_REJECTIONS} times in a row, {problem}")
 
-    def _played(self, plan: Plan) -> Played:
-        model = self.player.sample(plan, plan.chunk.actions.astype(np.float64))
+    def _played(self, queued: QueuedChunk) -> Played:
+        model = self.player.sample(queued, queued.chunk.actions.astype(np.float64))
         calibrated = self.binding.to_robot(model[np.newaxis])[0]
         return Played(
             task=self.task,
-            row=self.player.cursor(plan),
-            observed_s=plan.observed_s,
+            row=self.player.cursor(queued),
+            observed_s=queued.observed_s,
             model=named(self.binding.meta.joints, model),
             calibrated=named(self._limits.joints, calibrated),
         )
 
     def _note(self, tick: Tick, kind: EventKind, text: str) -> None:
-        tick.events.append(Event(kind, text, self.arm.name))
-
-
-def named(names: Sequence[str], values: Values) -> dict[str, float]:
-    return dict(zip(names, values.tolist(), strict=True))
+        tick.events.append(Event(kind, text, self.name))
