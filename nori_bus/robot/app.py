@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from nori_bus.client.client import Client
 from nori_bus.errors import BusError, listing, printable
+from nori_bus.readiness import announce
 from nori_bus.robot.config.binding import Arm, Body, units_differ
 from nori_bus.robot.config.calibration import load_calibration
 from nori_bus.robot.config.profile import Profile, load_profile, shipped_profiles
@@ -74,7 +75,8 @@ def run(settings: Settings, playback: Playback) -> dict[str, Any]:
         if is_held := settings.held or (needs_a_go and not has_terminal()):
             loop.latch.stop_here("started with --held" if settings.held else "started without --start or a terminal")
         episodes = Episodes(loop, policy, console, waits_for_enter=needs_a_go and not is_held)
-        log.info("the robot is ready")  # `nori-bus launch` waits for these words
+        log.info("the robot is ready")
+        announce("ready")
         torque.may_be_released = episodes.run(settings.episodes, settings.episode_s)
     successes = sum(outcome.success is True for outcome in episodes.outcomes)
     return {"episodes": len(episodes.outcomes), "successes": successes, **loop.report.as_data()}

@@ -19,6 +19,7 @@ class Reading:
     images: Mapping[str, ImageLike] = field(default_factory=dict)
     captured_s: Mapping[str, float] = field(default_factory=dict)  # by camera, on `time.monotonic()`; default: now
     success: bool | None = None  # how the episode ended; None while it runs, or if the robot cannot tell
+    state_captured_s: float | None = None  # on `time.monotonic()`, for a robot that is read from afar; default: now
 
 
 class Driver:
@@ -43,13 +44,16 @@ class Driver:
     def observe(self) -> Reading:
         raise NotImplementedError
 
-    def apply(self, targets: Mapping[str, float]) -> None:
-        """Head for these targets: one for each of `joints`, finite and within the profile's limits."""
+    def apply(self, targets: Mapping[str, float]) -> Mapping[str, float] | None:
+        """Head for these targets: one for each of `joints`, finite and within the profile's limits.
+
+        A driver that changes them returns what it really sent, which is then what is published and recorded.
+        """
         raise NotImplementedError
 
-    def hold(self, targets: Mapping[str, float]) -> None:
+    def hold(self, targets: Mapping[str, float]) -> Mapping[str, float] | None:
         """Stay still with torque on. The targets are the same at each tick of a hold, with velocities at zero."""
-        self.apply(targets)
+        return self.apply(targets)
 
     def reset(self) -> bool:
         """Set up a new episode, as a simulator can. False has the loop move back to the start pose instead."""

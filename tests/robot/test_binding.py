@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from nori_bus.robot.config.binding import Arm
+from nori_bus.robot.config.binding import Arm, units_differ
 from nori_bus.robot.config.calibration import load_calibration
 from nori_bus.robot.config.profile import load_profile
 from nori_bus.robot.config.settings import parse_arms
@@ -177,3 +177,8 @@ def test_a_calibration_of_other_joints_does_not_excuse_other_units(calibration):
     scales = calibration({"version": 1, "joints": {"left_gripper": {"gain": 2}}})
     with refused("bad_setting", "it works in radians"):
         bimanual(policy(joints=bus.JOINTS, units="radians"), [Arm(name="right", calibration=scales)])
+
+
+def test_one_unit_has_several_spellings():
+    pairs = [("deg", "Degrees"), (" rad", "radians, gripper 0..1"), ("deg", "rad"), ("m", "mm")]
+    assert [units_differ(*pair) for pair in pairs] == [False, False, True, True]

@@ -13,6 +13,14 @@ from nori_bus.wire.arrays import Floats
 from nori_bus.wire.matching import check_camera_map, short_camera_name, short_joint_name
 from nori_bus.wire.meta import Meta
 
+_UNIT_SPELLINGS = {
+    "degrees": ("deg", "degs", "degree", "°"),
+    "radians": ("rad", "rads", "radian"),
+    "metres": ("m", "metre", "meter", "meters"),
+    "millimetres": ("mm", "millimetre", "millimeter", "millimeters"),
+    "normalised": ("normalized",),
+}
+
 
 @dataclass(frozen=True, kw_only=True)
 class Body:
@@ -89,8 +97,13 @@ def _check_contract(meta: Meta, arm: Arm) -> None:
 
 
 def units_differ(one: str | None, other: str | None) -> bool:
+    return bool(one and other and _unit(one) != _unit(other))
+
+
+def _unit(units: str) -> str:
     """A remark may follow a comma, as in `degrees, gripper 0..100`."""
-    return bool(one and other and one.lower().split(",")[0] != other.lower().split(",")[0])
+    name = units.partition(",")[0].strip().lower()
+    return next((usual for usual, others in _UNIT_SPELLINGS.items() if name in others), name)
 
 
 def _match(wanted: Sequence[str], offered: Collection[str], arm: Arm, verb: str) -> dict[str, str]:

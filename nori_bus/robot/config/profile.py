@@ -19,6 +19,7 @@ class JointLimits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     min: Finite
     max: Finite
     max_speed: _Positive  # units a second
+    max_acceleration: _Positive | None = None  # units a second, each second; default: no limit
     tolerance: _Positive | None = None  # the largest excess that is clamped; default: 5% of the range
     max_error: _Positive | None = None  # between target and reading; default: 15% of the range
     rest: Finite | None = None  # where torque can be released
@@ -32,7 +33,7 @@ class JointLimits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
 
 
 class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    version: Literal[1]
+    version: Literal[1, 2]  # 2 has `max_acceleration`, which the first release refuses
     joints: Annotated[dict[str, Any], msgspec.Meta(min_length=1)]
     units: str | None = None
     note: str = ""
