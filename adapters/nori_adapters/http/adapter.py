@@ -92,6 +92,7 @@ class HttpAdapter(Adapter):
 def _as_base64(frame: Image) -> str:
     """A JPEG as it is, and a raw frame as a PNG, which loses nothing."""
     if frame.encoding == "jpeg":
+        frame.to_rgb()  # refuses one that has lost data, which the server would paint grey
         return base64.b64encode(frame.data).decode()
     file = io.BytesIO()
     PIL.Image.fromarray(frame.to_rgb()).save(file, "PNG", compress_level=1)
