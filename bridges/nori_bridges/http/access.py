@@ -9,11 +9,11 @@ import jwt
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
-from starlette.exceptions import HTTPException
 
 from nori_bridges.http.settings import HttpSettings
 from nori_bridges.serving.options import TOKEN_VARIABLE
 from nori_bridges.serving.tokens import Token, credentials
+from nori_bridges.serving.web import refusal, unauthorized
 from nori_bus.errors import BusError
 from nori_bus.foreign.tokens import read_secret
 
@@ -43,7 +43,7 @@ class Access:
                 why = "the grant is not valid here"
         if self._token and self._token.matches(own, bearer):
             return "token"
-        raise HTTPException(401, f"bad or missing token: {why}", {"WWW-Authenticate": "Bearer"})
+        raise unauthorized(f"bad or missing token: {why}")
 
     def _customer(self, grant: str, key: ec.EllipticCurvePublicKey) -> str:
         # `iat` is not checked: a fresh grant from a clock that runs a second ahead is a good one.
@@ -69,7 +69,7 @@ class RateLimit:
             times_s.popleft()
         if len(times_s) >= self._most:
             wait = {"Retry-After": str(math.ceil(times_s[0] - start_s))}
-            raise HTTPException(429, f"over the rate limit of {self._most} requests in {self._window_s:g} s", wait)
+            raise refusal(429, "busy", f"over the rate limit of {self._most} requests in {self._window_s:g} s", wait)
         times_s.append(now_s)
         self._times_s.move_to_end(caller)
 

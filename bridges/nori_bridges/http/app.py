@@ -4,6 +4,7 @@ import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import msgspec
 import pydantic
@@ -13,10 +14,10 @@ from starlette.routing import Route
 
 from nori_bridges.http import rtc
 from nori_bridges.http.access import Access, RateLimit
-from nori_bridges.http.contract import laptop_contract, laptop_meta, warn_of_gaps
+from nori_bridges.http.contract import MOLMOACT2, kind_without_meta, laptop_contract, laptop_meta, warn_of_gaps
 from nori_bridges.http.settings import HttpSettings
 from nori_bridges.serving.fixed_contract import FixedContract
-from nori_bridges.serving.gateway import Gateway, data_of
+from nori_bridges.serving.gateway import Gateway, OverLimitError, data_of
 from nori_bridges.serving.pictures import read_picture
 from nori_bridges.serving.server import WebServer
 from nori_bridges.serving.web import json_app, json_response, parse_model, read_body
@@ -35,7 +36,7 @@ class ActRequest(pydantic.BaseModel):
     num_steps: int = 10
     enable_cuda_graph: bool = True
     enable_grad: bool = False
-    cursor: rtc.Cursor | None = pydantic.Field(None, alias="rtc")
+    rtc: dict[str, Any] | None = None
 
 
 class PointRequest(pydantic.BaseModel):
@@ -51,7 +52,7 @@ class _Pointing(msgspec.Struct):
 
 @contextmanager
 def open_bridge(settings: HttpSettings, kind: str = "unknown") -> Iterator[WebServer]:
-    """`kind` stands in until the node is heard from. Laptops take a missing one for molmoact2."""
+    """`kind` stands in until the node is heard from."""
     access, contract = Access(settings), laptop_contract()
 
     def on_ready(meta: Meta) -> None:
@@ -83,16 +84,17 @@ class _Service:
             self._contract.see(self._gateway.meta())
         except BusError as error:
             status, why = "loading" if error.retryable else "error", None if error.code == "loading" else error.message
+        description = self._gateway.bus.description
+        if description and description.early_meta and description.early_meta.kind == MOLMOACT2:
+            self._contract.see(description.early_meta)
         if self._contract.conflict:
             status, why = "error", self._contract.conflict
-        # The meta outlasts an outage: with none, a laptop would fall back on MolmoAct2's calibration.
-        meta = self._contract.meta
-        known = meta or self._gateway.bus.description
+        meta = self._contract.meta  # it outlasts an outage
         body = {
             "ok": status == "ready",
             "status": status,
             "error": why,
-            "kind": known.kind if known else self._kind,
+            "kind": meta.kind if meta else kind_without_meta(description.kind if description else self._kind),
             "meta": meta and laptop_meta(meta),
         }
         return json_response(body, 503 if request.scope["path"] == "/ready" and status != "ready" else 200)
@@ -102,15 +104,16 @@ class _Service:
         caller, body = await self._admit(request, most_images)
         asked = parse_model(body, ActRequest)
         host = request.client.host if request.client else ""
-        session = _session_name(caller, asked.cursor.session if asked.cursor else host)
-        chunk = await self._gateway.in_thread(self._act, asked, session)
-        if asked.cursor and not await request.is_disconnected():  # a laptop that gave up still plays the older one
-            self._last_chunks.note(session, asked.cursor, chunk)
+        cursor = rtc.read_cursor(asked.rtc)
+        session = _session_name(caller, cursor.session if cursor else host)
+        chunk = await self._gateway.in_thread(self._act, asked, cursor, session)
+        if cursor and not await request.is_disconnected():  # a laptop that gave up still plays the older one
+            self._last_chunks.note(session, cursor, chunk)
         return json_response(
             {
                 "actions": chunk.actions.tolist(),
                 "compute_ms": _compute_ms(chunk),
-                "rtc": asked.cursor and rtc.report(asked.cursor, chunk),
+                "rtc": rtc.report(cursor, chunk) if asked.rtc else None,
                 "meta": laptop_meta(chunk.meta),
             }
         )
@@ -126,7 +129,7 @@ class _Service:
         self._rate.admit(caller, time.monotonic())
         return caller, await read_body(request, most_images * self._settings.max_image_b64 + _BYTES_BESIDE_IMAGES)
 
-    def _act(self, asked: ActRequest, session: str) -> Chunk:
+    def _act(self, asked: ActRequest, cursor: rtc.Cursor | None, session: str) -> Chunk:
         self._contract.check()
         self._contract.check(meta := self._gateway.meta_to_act())
         fewest, most = meta.min_images or 0, meta.max_images or 0
@@ -134,14 +137,14 @@ class _Service:
             wanted = most if fewest == most else f"{fewest} to {most}"
             raise BusError("bad_input", f"the policy takes {wanted} images, not {len(asked.images)}")
         if len(asked.state) > (longest := self._settings.max_state_len):
-            raise BusError("bad_input", f"the state has {len(asked.state)} values, over the limit of {longest}")
+            raise OverLimitError(f"the state has {len(asked.state)} values, over the limit of {longest}")
         chunk = self._gateway.act(
             asked.instruction,
             images=[self._picture(text, f"images.{at}") for at, text in enumerate(asked.images)],
             state=asked.state,
             num_steps=min(max(asked.num_steps, 1), self._settings.max_num_steps),
             options={"enable_cuda_graph": asked.enable_cuda_graph, "enable_grad": asked.enable_grad},
-            continuation=asked.cursor and self._last_chunks.continuation(session, asked.cursor, meta),
+            continuation=cursor and self._last_chunks.continuation(session, cursor, meta),
             session=session,
         )
         self._contract.check(chunk.meta)  # another node may have answered

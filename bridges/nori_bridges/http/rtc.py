@@ -10,12 +10,21 @@ from nori_bus import Chunk, Continuation, Meta
 
 MAX_SESSIONS = 256
 _FADE_ROWS = 4
+_NO_CURSOR = "rtc needs a session, and whole numbers for consumed and delay"
 
 
-class Cursor(pydantic.BaseModel):
+class Cursor(pydantic.BaseModel, coerce_numbers_to_str=True):
     session: str
     consumed: int = 0
     delay: int = 0
+
+
+def read_cursor(fields: dict[str, Any] | None) -> Cursor | None:
+    """The contract takes any object. One that is no cursor gets an unguided chunk, and `report` says so."""
+    try:
+        return Cursor.model_validate(fields)
+    except pydantic.ValidationError:
+        return None
 
 
 class LastChunks:
@@ -41,10 +50,10 @@ class LastChunks:
                 self._chunks.popitem(last=False)
 
 
-def report(cursor: Cursor, chunk: Chunk) -> dict[str, Any]:
+def report(cursor: Cursor | None, chunk: Chunk) -> dict[str, Any]:
     """The reply's `rtc`."""
     guidance = chunk.guidance
-    if reason := _why_skipped(cursor, chunk.meta):
+    if (reason := _why_skipped(cursor, chunk.meta)) or not cursor:
         return {"skipped": reason}
     if guidance and not guidance.applied:
         return {"skipped": guidance.reason}
@@ -58,9 +67,11 @@ def report(cursor: Cursor, chunk: Chunk) -> dict[str, Any]:
     }
 
 
-def _why_skipped(cursor: Cursor, meta: Meta) -> str | None:
+def _why_skipped(cursor: Cursor | None, meta: Meta) -> str | None:
     if not meta.supports_rtc:
         return f"unsupported for policy kind {meta.kind}"
+    if cursor is None:
+        return _NO_CURSOR
     if not 0 <= 2 * cursor.delay <= meta.horizon:
         return f"delay must be from 0 to half the horizon of {meta.horizon} rows"
     return "consumed cannot be negative" if cursor.consumed < 0 else None

@@ -45,8 +45,10 @@ def open_bridge(settings: OpenpiSettings) -> Iterator[WebServer]:
 
 def _denial(headers: Mapping[str, str], token: Token | None) -> Response | None:
     if token and not token.matches(credentials(headers.get("authorization"), "api-key", "bearer")):
-        return PlainTextResponse("bad or missing token: send it as the client's api_key\n", 401)
+        return PlainTextResponse("bad or missing token: send it as the client's api_key [unauthorized]\n", 401)
     # A browser lets any page open a websocket to loopback. Other clients send no origin, or the server's own.
     if not token and "origin" in headers and headers["origin"].partition("://")[2] != headers.get("host"):
-        return PlainTextResponse("a page of another origin may connect only to a bridge with a token\n", 403)
+        return PlainTextResponse(
+            "a page of another origin may connect only to a bridge with a token [forbidden]\n", 403
+        )
     return None

@@ -14,6 +14,7 @@ from nori_bridges.serving.settings import Settings
 from nori_bus import BusError, Chunk, Client, Meta
 from nori_bus.client.caller import MAX_CALLS_AT_ONCE
 from nori_bus.errors import listing, printable
+from nori_bus.wire.limits import MAX_INSTRUCTION_CHARS
 from nori_bus.wire.messages import Result
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,13 @@ _PUBLIC_TEXT = {
     "unauthorized": _KEY_REFUSED,
     "unreachable": _AWAY,
 }
+
+
+class OverLimitError(BusError):
+    """A limit that the older servers count as a bad field, not as 413."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("too_large", message)
 
 
 class Gateway:
@@ -113,6 +121,7 @@ class Gateway:
     def act(self, instruction: str, **arguments: Any) -> Chunk:
         """`Client.act`, with arrays sent losslessly."""
         self.meta_to_act()
+        _check_length(instruction)
         chunk = _publicly(lambda: self.bus.act(instruction, encoding="raw", timeout_s=self._timeout_s, **arguments))
         self._check_not_stopped()
         return chunk
@@ -120,6 +129,7 @@ class Gateway:
     def call(self, ability: str, instruction: str = "", **arguments: Any) -> Result:
         """`Client.call`, with arrays sent losslessly."""
         self.meta(ability)
+        _check_length(instruction)
         return _publicly(
             lambda: self.bus.call(ability, instruction, encoding="raw", timeout_s=self._timeout_s, **arguments)
         )
@@ -168,6 +178,11 @@ def data_of(result: Result, shape: type[T]) -> T:
     except msgspec.ValidationError as error:
         why = printable(str(error), 200)
         raise BusError("bad_output", f"the policy's answer does not suit this protocol: {why}") from None
+
+
+def _check_length(instruction: str) -> None:
+    if len(instruction) > MAX_INSTRUCTION_CHARS:
+        raise OverLimitError(f"the instruction is over the limit of {MAX_INSTRUCTION_CHARS} characters")
 
 
 def _new_pool() -> ThreadPoolExecutor:

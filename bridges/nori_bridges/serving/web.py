@@ -14,8 +14,9 @@ from starlette.responses import Response
 from starlette.routing import BaseRoute
 
 from nori_bridges.serving.fixed_contract import PolicyChangedError
+from nori_bridges.serving.gateway import OverLimitError
 from nori_bridges.serving.tokens import Token, credentials
-from nori_bus.errors import BusError, printable
+from nori_bus.errors import BusError, Code, printable
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 ErrorBody = Callable[[int, str], object]  # from the status and a sentence
@@ -36,9 +37,16 @@ _STATUS_OF = {
 }
 
 
+def refusal(status: int, code: Code, message: str, headers: Mapping[str, str] | None = None) -> HTTPException:
+    """For a protocol whose status is not the code's usual one."""
+    return HTTPException(status, str(BusError(code, message)), headers)
+
+
 def status_of(error: BusError) -> int:
     if isinstance(error, PolicyChangedError):
         return 409
+    if isinstance(error, OverLimitError):
+        return 422
     return 503 if error.retryable else _STATUS_OF.get(error.code, 500)
 
 
@@ -73,7 +81,11 @@ def json_response(content: object, status: int = 200, headers: Mapping[str, str]
 def check_bearer(request: Request, token: Token | None) -> None:
     """With no token, anyone may."""
     if token and not token.matches(credentials(request.headers.get("authorization"), "bearer")):
-        raise HTTPException(401, "send the token as `Authorization: Bearer TOKEN`", {"WWW-Authenticate": "Bearer"})
+        raise unauthorized("send the token as `Authorization: Bearer TOKEN`")
+
+
+def unauthorized(message: str) -> HTTPException:
+    return refusal(401, "unauthorized", message, {"WWW-Authenticate": "Bearer"})
 
 
 async def read_body(request: Request, max_bytes: int) -> bytes:
@@ -88,7 +100,7 @@ async def read_body(request: Request, max_bytes: int) -> bytes:
             if size_bytes > max_bytes:
                 raise too_large
     except (asyncio.TimeoutError, ClientDisconnect):
-        raise HTTPException(408, f"the body broke off after {size_bytes} bytes", {"Connection": "close"}) from None
+        raise refusal(408, "timeout", f"the body broke off after {size_bytes} bytes", {"Connection": "close"}) from None
     return b"".join(pieces)
 
 
@@ -99,7 +111,7 @@ def parse_json(body: bytes) -> Any:
     try:
         return json.loads(body)
     except RecursionError:
-        raise BusError("bad_request", "the body is nested too deeply") from None
+        raise OverLimitError("the body is nested too deeply") from None
     except ValueError as error:
         raise BusError("bad_request", f"the body is not JSON: {printable(str(error), 200)}") from None
 

@@ -8,11 +8,25 @@ from msgspec.structs import replace
 
 from nori_adapters.fake import FakeAdapter
 from nori_bridges.http import rtc
+from nori_bridges.http.app import open_bridge
+from nori_bridges.http.cli import http
 from nori_bridges.http.contract import laptop_contract, laptop_meta, warn_of_gaps
+from nori_bridges.http.settings import HttpSettings
 from nori_bus import Chunk, Guidance, Meta, Prediction
 from nori_bus.wire.messages import Timing
 from tests.support.adapters import Script
-from tests.support.bridges import act_body, assert_fit_for_strangers, b64, http_bridge, picture
+from tests.support.bridges import (
+    act_body,
+    assert_fit_for_strangers,
+    b64,
+    http_bridge,
+    http_client,
+    node_flags,
+    on_thread,
+    picture,
+    settings_of,
+    token_flags,
+)
 from tests.support.bus import JOINTS, eventually, free_port
 from tests.support.models.painter import PAINTER
 
@@ -167,3 +181,76 @@ def test_the_kept_chunks_are_bounded():
         kept.note(str(number), cursor, chunk)
     assert kept.continuation("0", cursor, meta) is None
     assert kept.continuation("1", cursor, meta) is not None
+
+
+class LoadingMolmoAct2(FakeAdapter):
+    def __init__(self, may_describe, may_finish, names=JOINTS):
+        super().__init__()
+        may_describe.wait(60)
+        self.meta = replace(self.meta, kind="molmoact2", joints=names, extra={"joints_declared": True})
+        self._may_finish = may_finish
+
+    def load(self):
+        self._may_finish.wait(60)
+
+
+def test_a_laptop_cannot_start_until_molmoact2s_joints_are_known_and_is_then_held_to_them(rig):
+    port, may_describe, may_finish = free_port(), threading.Event(), threading.Event()
+    rig.callback(may_describe.set), rig.callback(may_finish.set)
+    settings = settings_of(http, HttpSettings, *node_flags(rig, f"tcp://127.0.0.1:{port}"), *token_flags(rig))
+    laptop = http_client(rig, on_thread(rig, open_bridge(settings, "molmoact2")).url, ready=False)
+    health = laptop.get("/health")
+    assert (health.status_code, health.json()["meta"]) == (200, None)
+    assert health.json()["kind"] not in ("molmoact2", "", None)  # laptops refuse another kind that has no joints
+
+    events = {"may_describe": may_describe, "may_finish": may_finish}
+    node = rig.node(f"{__name__}:LoadingMolmoAct2", port=port, names=JOINTS[::-1], **events)
+    may_describe.set()
+    eventually(lambda: laptop.get("/health").json()["meta"])
+    told = laptop.get("/health").json()
+    assert (told["status"], told["kind"], told["meta"]["joints"]) == ("loading", "molmoact2", list(JOINTS[::-1]))
+    assert laptop.post("/act", json=act_body()).status_code == 503
+
+    may_finish.set()
+    node.close()
+    rig.node(f"{__name__}:LoadingMolmoAct2", port=port, **events)
+    eventually(lambda: laptop.post("/act", json=act_body()).status_code == 409)
+
+
+def test_a_fine_tune_that_orders_its_own_joints_otherwise_tells_laptops():
+    for names in (sorted(JOINTS), sorted(f"left_arm_{joint}.pos" for joint in JOINTS)):
+        assert laptop_meta(replace(MOLMOACT2, joints=tuple(names)))["joints"] == tuple(names)
+    assert laptop_meta(replace(MOLMOACT2, joints=tuple(f"main_{joint}" for joint in JOINTS)))["joints"] == ()
+
+
+def test_any_object_is_taken_as_rtc(rig):
+    script = Script(horizon=10, supports_rtc=True)
+    laptop = http_bridge(rig, script.serve(rig))
+
+    def report(value):
+        reply = laptop.post("/act", json=act_body(rtc=value))
+        assert reply.status_code == 200, reply.text
+        return reply.json()["rtc"]
+
+    assert report({}) is None
+    for odd in ({"x": [1]}, {"delay": 2}, {"session": None}, {"session": "a", "delay": "soon"}, {"session": {}}) * 2:
+        assert "needs a session" in report(odd)["skipped"]
+        assert script.seen[-1].continuation is None
+    assert report({"session": 7, "delay": "2", "consumed": 1.0})["delay"] == 2
+    assert laptop.post("/act", json=act_body(rtc=[1])).status_code == 422
+
+
+def test_each_limit_answers_with_its_code(rig):
+    laptop = http_bridge(rig, rig.node(), "--rate-max", 3, "--rate-window-s", 600)
+    replies = [
+        laptop.post("/act", json=act_body(), headers={"X-Nori-Token": "wrong"}),
+        laptop.post("/act", json=act_body(state=[0] * 513)),
+        laptop.post("/act", json=act_body(instruction="x" * 70_000)),
+        laptop.post("/act", content=b"[" * 200_000),
+        laptop.post("/act", json=act_body()),
+    ]
+    assert [(reply.status_code, reply.json()["detail"].split()[-1]) for reply in replies] == [
+        (401, "[unauthorized]"),
+        *[(422, "[too_large]")] * 3,
+        (429, "[busy]"),
+    ]
