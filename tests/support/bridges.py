@@ -24,6 +24,9 @@ from nori_bridges.groot.settings import GrootSettings
 from nori_bridges.http import app as http_app
 from nori_bridges.http.cli import http
 from nori_bridges.http.settings import HttpSettings
+from nori_bridges.molmoact2 import app as molmoact2_app
+from nori_bridges.molmoact2.cli import molmoact2
+from nori_bridges.molmoact2.settings import MolmoAct2Settings
 from nori_bridges.openpi import app as openpi_app
 from nori_bridges.openpi.cli import openpi
 from nori_bridges.openpi.settings import OpenpiSettings
@@ -87,6 +90,14 @@ def groot_bridge(rig, node, *flags, ready=True):
     with GrootClient(url, token=TOKEN) as client:
         eventually(lambda: not ready or "error" not in client.call("get_modality_config"), 120)
     return url
+
+
+def molmoact2_bridge(rig, node, *flags, ready=True):
+    """A client of a new MolmoAct2 bridge."""
+    settings = settings_of(molmoact2, MolmoAct2Settings, *node_flags(rig, node), *flags)
+    client = http_client(rig, on_thread(rig, molmoact2_app.open_bridge(settings)).url, ready=False)
+    eventually(lambda: not ready or client.get("/healthz").is_success, 120)
+    return client
 
 
 def openpi_python():

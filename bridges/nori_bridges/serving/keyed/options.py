@@ -19,8 +19,11 @@ class KeyedSettings(Settings):
     task: str
 
 
+camera_option = click.option(
+    "--camera", "cameras", metavar="POLICY_NAME=KEY", help="Feed a policy's camera from a key.", **_MAP
+)
 key_options = stacked(
-    click.option("--camera", "cameras", metavar="POLICY_NAME=KEY", help="Feed a policy's camera from a key.", **_MAP),
+    camera_option,
     click.option("--state", metavar="KEY=WIDTH_OR_JOINTS", help="A part of the state: arm=5, or arm=a,b,c.", **_MAP),
     click.option("--action", metavar="KEY=WIDTH_OR_JOINTS", help="A part of the actions, written likewise.", **_MAP),
     click.option("--task", default="", metavar="TEXT", help="The instruction, for observations that have none."),

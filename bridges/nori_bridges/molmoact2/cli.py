@@ -1,0 +1,26 @@
+"""`nori-bus bridge molmoact2`."""
+
+from typing import Any
+
+import click
+
+from nori_bridges.molmoact2.settings import MolmoAct2Settings
+from nori_bridges.serving.keyed.options import camera_option
+from nori_bridges.serving.options import listen_options, tls_options
+from nori_bridges.serving.running import run_until_signal
+from nori_bus.cli.options import client_options
+from nori_bus.errors import needs_extra
+
+
+@click.command()
+@client_options
+@listen_options(8000)
+@tls_options
+@camera_option
+@click.option("--any-norm-tag", is_flag=True, help="Serve clients whose normalization_tag is not the policy's.")
+def molmoact2(**options: Any) -> None:
+    """Serve the json_numpy clients of Ai2's MolmoAct2 servers. The YAM's look for port 8202."""
+    with needs_extra("bridges"):
+        from nori_bridges.molmoact2.app import open_bridge
+
+    run_until_signal(open_bridge(MolmoAct2Settings(**options)))
