@@ -1,5 +1,6 @@
 """The first message of a connection. Joints are named in the order that they travel in."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,10 @@ from nori_bridges.serving.keyed import groups
 from nori_bridges.serving.keyed.key_map import KeyMap
 from nori_bus import Meta
 from nori_bus.wire.matching import short_camera_name
+
+# vLLM-Omni's clients reject a handshake without these, so a policy that has none of its own gets the usual ones.
+_USUAL_SIZE = (224, 224)
+_USUAL_TAG = "new_embodiment"
 
 
 def named_actions(meta: Meta, key_map: KeyMap) -> groups.Groups:
@@ -30,15 +35,15 @@ def openpi_metadata(meta: Meta, key_map: KeyMap) -> dict[str, Any]:
 
 def vllm_config(meta: Meta, key_map: KeyMap) -> dict[str, Any]:
     wrists = sum("wrist" in camera for camera in meta.cameras)
-    sizes = set(meta.image_sizes.values())
     return {
         **openpi_metadata(meta, key_map),
-        "image_resolution": sizes.pop() if len(sizes) == 1 else None,
+        "image_resolution": max(meta.image_sizes.values(), key=math.prod, default=_USUAL_SIZE),
         "n_external_cameras": len(meta.cameras) - wrists,
         "needs_wrist_camera": wrists > 0,
         "needs_stereo_camera": False,
         "needs_session_id": True,
         "action_space": meta.extra.get("action_space") or ("joint_position" if meta.joints else "unknown"),
+        "embodiment_tag": str(meta.extra.get("embodiment_tag", _USUAL_TAG)).upper(),
         "action_keys": list(named_actions(meta, key_map)),
     }
 

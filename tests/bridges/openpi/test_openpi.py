@@ -241,3 +241,19 @@ def test_another_policy_is_refused_to_a_connection_that_saw_the_first(rig):
         eventually(lambda: "changed under its clients: connect again" in client.ask(OBSERVATION)["detail"])
     with WebsocketClient(url) as client:
         assert client.ask(OBSERVATION).shape == (5, 6)
+
+
+@pytest.mark.parametrize(
+    ("meta", "size", "tag"),
+    [
+        ({}, [224, 224], "NEW_EMBODIMENT"),
+        (
+            {"image_sizes": {"top": (90, 160), "wrist": (180, 320)}, "extra": {"embodiment_tag": "libero_sim"}},
+            [180, 320],
+            "LIBERO_SIM",
+        ),
+    ],
+)
+def test_vllms_example_clients_find_a_resolution_and_a_tag_whatever_the_policy(rig, meta, size, tag):
+    with WebsocketClient(openpi_bridge(rig, Script(**meta).serve(rig)) + VLLM_PATH) as client:
+        assert (client.metadata["image_resolution"], client.metadata["embodiment_tag"]) == (size, tag)

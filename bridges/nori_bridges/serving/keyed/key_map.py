@@ -117,7 +117,8 @@ class _Keys:
         self._keys = list(keys)
         self._by_name: dict[str, list[str]] = {}
         for key in self._keys:
-            for name in {key, dotted(key), short_joint_name(plain_name(key))}:
+            plain = plain_name(key)  # `video[observation.images.top]` has two prefixes
+            for name in {key, dotted(key), short_joint_name(plain), plain_name(plain)}:
                 self._by_name.setdefault(name, []).append(key)
 
     def find(self, name: str) -> str | None:

@@ -10,6 +10,7 @@ import numpy as np
 from nori_bridges.serving.fixed_contract import FixedContract, layout_of
 from nori_bridges.serving.gateway import Gateway
 from nori_bridges.serving.keyed.groups import Groups, of_checkpoint
+from nori_bridges.serving.keyed.history import delta_indices
 from nori_bridges.serving.keyed.inputs import KeyedInputs
 from nori_bridges.serving.keyed.key_map import KeyMap, recognise
 from nori_bridges.serving.keyed.options import KeyedSettings
@@ -34,7 +35,7 @@ class KeyedChunk(NamedTuple):
         return self.actions[..., self.row_order]
 
     def by_group(self, prefix: str = "") -> dict[str, Floats]:
-        return {prefix + name: self.actions[..., places] for name, places in self.groups.items()}
+        return {prefix + name.removeprefix(prefix): self.actions[..., places] for name, places in self.groups.items()}
 
 
 class KeyedPolicy:
@@ -57,7 +58,7 @@ class KeyedPolicy:
         self._gateway.meta_to_act()
         meta, key_map = self.describe()
         observation = flatten(nested)
-        inputs = KeyedInputs(observation, key_map, self._preset or recognise(observation), meta.history)
+        inputs = KeyedInputs(observation, key_map, self._preset or recognise(observation), meta)
         prompts = read_prompts(observation, inputs.batch, self._settings.task)
 
         def act_on(row: int, session: str) -> Chunk:
@@ -80,7 +81,12 @@ class KeyedPolicy:
 
 def _keyed_layout_of(meta: Meta) -> dict[str, object]:
     """Where joints have no names, only a checkpoint's groups say which value is which."""
-    return {**layout_of(meta), "groups": (of_checkpoint(meta, "state"), of_checkpoint(meta, "action"))}
+    groups = of_checkpoint(meta, "state"), of_checkpoint(meta, "action")
+    return {
+        **layout_of(meta),
+        "groups": groups,
+        "history": (delta_indices(meta, "video"), delta_indices(meta, "state")),
+    }
 
 
 def flag_checker(settings: KeyedSettings) -> Callable[[Meta], None]:

@@ -30,7 +30,7 @@ def policy(cameras=("top",), joints=("a", "b"), **fields):
 def arranged(observation, meta=None, *flags):
     meta, flat = meta or policy(), flatten(observation)
     key_map = KeyMap(settings_of(groot, GrootSettings, *flags), meta)
-    return KeyedInputs(flat, key_map, recognise(flat), meta.history).arguments(0)
+    return KeyedInputs(flat, key_map, recognise(flat), meta).arguments(0)
 
 
 def colours(arguments):
@@ -166,3 +166,29 @@ def test_prompts():
     assert read_prompts({"prompt": None, "task_index": 3}, 1, "default") == ["default"]
     with refused("bad_input", "prompt must be text"):
         read_prompts({"prompt": np.zeros(3)}, 1, "")
+
+
+def sensing_at(video, state):
+    """As the `groot` kind describes such a checkpoint."""
+    times = {"video": {"delta_indices": video}, "state": {"delta_indices": state}}
+    return policy(history=1 + max(-video[0], -state[0]) // np.gcd.reduce(video + state), extra={"modalities": times})
+
+
+def timeline(arguments):
+    steps = [*arguments["past"], (arguments["images"], arguments["state"])]
+    return [(*colours({"images": images}), state[0]) for images, state in steps]
+
+
+def test_frames_and_state_each_keep_their_own_times():
+    droid, two_frames = sensing_at([-15, 0], [0]), np.stack([BLUE, RED])
+    assert timeline(arranged({"top": two_frames, "state": [1, 1]}, droid)) == [("b", 1), ("r", 1)]
+    assert timeline(arranged({"top": RED, "state": [1, 1]}, droid)) == [("r", 1)]
+    uneven = arranged({"top": two_frames, "state": [[1, 1], [2, 2]]}, sensing_at([-6, 0], [-2, 0]))
+    assert timeline(uneven) == [("b", 1), ("r", 1), ("r", 1), ("r", 2)]
+    with refused("bad_input", "top has a batch of 1 and 16 time steps", "1 and 2"):
+        arranged({"top": np.stack([RED] * 16), "state": [1, 1]}, droid)
+
+
+def test_a_key_may_keep_lerobots_prefix_under_groots():
+    for observation in ({"video": {"observation.images.top": RED}}, {"video.observation.images.top": RED}):
+        assert colours(arranged(observation | {"state": [1, 2]}, policy(cameras=("observation.images.top",)))) == ["r"]
