@@ -37,7 +37,7 @@ class Scale(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class _NamedFile(msgspec.Struct, forbid_unknown_fields=True):
     version: Literal[1]
-    joints: Annotated[dict[str, Scale], msgspec.Meta(min_length=1)]
+    joints: Annotated[dict[str, Any], msgspec.Meta(min_length=1)]
     note: str = ""
 
 
@@ -86,18 +86,43 @@ class Calibration:
 def load_calibration(path: Path) -> Calibration:
     """Our own file, which names its joints, or the Nori laptop's, whose rows are in MolmoAct2's order."""
     fields = files.read_object(path, "calibration")
+    if _is_of_motors(fields):
+        raise files.bad_file(
+            path,
+            "calibration",
+            "it is LeRobot's motor calibration, which LeRobot finds by --robot.id and --robot.calibration_dir. "
+            "--calibration takes a gain and an offset for each joint, from the robot's angles to the policy's; "
+            "a policy trained on this robot needs none",
+        )
     if sections := _laptop_sections(fields, path):
-        arms = (files.parse(rows, _LaptopArm, path, "calibration").scales(at) for at, rows in sections.items())
+        arms = (_laptop_arm(rows, path, at).scales(at) for at, rows in sections.items())
         scales = {name: scale for arm in arms for name, scale in arm.items()}
     else:
         joints = files.parse(fields, _NamedFile, path, "calibration").joints
-        scales = {short_joint_name(name): scale for name, scale in joints.items()}
+        scales = {  # one by one, so that an error names its joint
+            short_joint_name(name): files.parse(scale, Scale, path, f"calibration of {printable(name)} in")
+            for name, scale in joints.items()
+        }
         if len(scales) != len(joints):
             raise files.bad_file(path, "calibration", "a joint is named twice, with and without .pos")
     for name, scale in scales.items():
         if min(abs(scale.gain), abs(scale.inverse[0])) < _MIN_GAIN:
             raise files.bad_file(path, "calibration", f"{name} has a gain of zero, which cannot be inverted")
     return Calibration(scales, is_laptops=bool(sections))
+
+
+def _is_of_motors(fields: dict[str, Any]) -> bool:
+    """`lerobot-calibrate` writes an entry for each motor. Its first releases wrote a list for each field."""
+    return any(isinstance(entry, dict) and "homing_offset" in entry for entry in (fields, *fields.values()))
+
+
+def _laptop_arm(rows: Any, path: Path, side: str) -> _LaptopArm:
+    try:
+        return msgspec.convert(rows, _LaptopArm, strict=False)
+    except msgspec.ValidationError as error:
+        joint = next((name for at, name in enumerate(_LAPTOP_ORDER) if str(error).endswith(f"[{at}]`")), "")
+        where = (side + joint).rstrip("/")
+        raise files.bad_file(path, f"calibration of {where} in" if where else "calibration", error) from None
 
 
 def _laptop_sections(fields: dict[str, Any], path: Path) -> dict[str, Any]:
