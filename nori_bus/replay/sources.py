@@ -1,5 +1,6 @@
 """Where acts to replay come from: a recording, or a source that an entry point offers."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -77,6 +78,7 @@ class RecordedActs(Source):
 
     def cases(self, meta: Meta) -> Iterator[Case]:
         last_seq: dict[tuple[str, str], int] = {}
+        memories = _Memories()
         for entry in self._recording.entries(self.selection.span, self._is_wanted):
             stream, seq = (entry.message.topic, entry.message.sender), entry.message.seq
             if (lost := seq - last_seq.get(stream, seq) - 1) > 0:
@@ -88,12 +90,33 @@ class RecordedActs(Source):
                 self.skipped["failed when recorded"] += 1
             elif entry.lacks_images:
                 self.skipped["recorded without images"] += 1
+            elif case := memories.follow(_case(entry, record, record.chunk), record.chunk, meta):
+                yield case
             else:
-                yield _case(entry, record, record.chunk)
+                self.skipped["remembering acts that are not replayed"] += 1
         self.faults = self._recording.faults
 
     def _is_wanted(self, packet: Packet) -> bool:
         return is_call(packet) and is_on(packet, self.selection.patterns)
+
+
+class _Memories:
+    """A policy with memory repeats an act only after every act that it then remembered."""
+
+    def __init__(self) -> None:
+        self._replayed: dict[Hashable, tuple[float, int]] = {}  # by session: when it began, and its acts since
+
+    def follow(self, case: Case, chunk: Chunk, meta: Meta) -> Case | None:
+        remembered = chunk.info.get("remembered_calls")
+        if remembered is None or "memory" not in meta.extra:
+            return case
+        session = case.session, case.episode
+        began_s, count = self._replayed.get(session, (0.0, 0)) if remembered else (case.time_s, 0)
+        if count != remembered:
+            self._replayed.pop(session, None)
+            return None
+        self._replayed[session] = began_s, count + 1
+        return dataclasses.replace(case, episode=(case.episode, began_s))  # a node also forgets without a reset
 
 
 def open_source(location: str, selection: Selection, on_progress: OnProgress = lambda done: None) -> Source:

@@ -1,6 +1,8 @@
 """The adapter's settings, meta and abilities. A graph gives either a chunk, or an RL policy's step."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,8 +11,9 @@ from numpy.typing import NDArray
 
 from nori_adapters._common.batching import answer_each
 from nori_adapters._rl.policy import TRIALS, RlPolicy, Step
-from nori_adapters.onnx.graph import BATCH_TOLERANCE, Graph, Tensors, misfit
-from nori_adapters.onnx.manifest import find_graph, fingerprint, read_manifest
+from nori_adapters.onnx.graph import BATCH_TOLERANCE, Graph
+from nori_adapters.onnx.inputs import Tensors
+from nori_adapters.onnx.manifest import find_graph, fingerprint, misfit, read_manifest
 from nori_bus import Adapter, BusError, Meta, Observation, Prediction
 
 _USUAL_MAX_BATCH = 16
@@ -21,6 +24,13 @@ Answer = NDArray[Any] | Prediction
 class _Fed(NamedTuple):
     observation: Observation
     feed: Tensors
+    deadline_s: float
+
+
+class _Ran(NamedTuple):
+    item: _Fed
+    outputs: Tensors
+    answer: Answer
 
 
 class OnnxAdapter(Adapter):
@@ -37,9 +47,10 @@ class OnnxAdapter(Adapter):
         self._graph = graph = Graph(path, manifest, providers, threads)
         self.max_batch = self._settle_max_batch(max_batch)
         # Exporters often leave the outputs' shapes symbolic, so a trial call finds them.
-        outputs = graph.run(graph.feed(graph.trial(0)))
+        outputs = graph.run(graph.feed(trial := graph.trial(0)))
+        graph.memory.keep(trial, outputs)  # refuses outputs that cannot be fed back
         self._rl = None
-        if len(outputs) > 1 or manifest.logits or outputs[manifest.outputs[0]].dtype.kind != "f":
+        if len(manifest.outputs) > 1 or manifest.logits or outputs[manifest.outputs[0]].dtype.kind != "f":
             trials = [graph.trial(seed) for seed in range(TRIALS)]
             self._rl = RlPolicy(self._steps, trials, manifest.choices, manifest.continuous, deterministic)
         elif deterministic:
@@ -54,38 +65,63 @@ class OnnxAdapter(Adapter):
             units=manifest.units,
             cameras=tuple(manifest.cameras),
             image_sizes=graph.image_sizes,
-            state_dim=graph.state_dim,
-            state_names=manifest.state_names,
+            state_dim=graph.state.width,
+            state_names=graph.state.names,
             state_min=manifest.state_min,
             state_max=manifest.state_max,
             abilities=("act", "distribution") if self._rl else ("act",),
             source=str(path),
             checkpoint=fingerprint(path, manifest),
             runtime=graph.runtime,
+            extra={"memory": [one.name for one in graph.memory.inputs.values()]} if graph.memory.inputs else {},
         )
 
     def act(self, observation: Observation) -> Answer:
-        return self._answer(observation, self._graph.run(self._graph.feed(observation)))
+        return self._remember(self._run([self._fed(observation)])[0])
 
     def act_batch(self, observations: Sequence[Observation]) -> list[Answer | Exception]:
-        return answer_each(observations, self._fed, _shapes, self._answer_together)
+        sessions = [id(observation.memory) for observation in observations]
+        for at, session in enumerate(sessions if self._graph.memory.inputs else ()):
+            if session in sessions[:at]:  # it must remember its earlier call
+                return self.act_batch(observations[:at]) + self.act_batch(observations[at:])
+        answers: list[Answer | Exception] = []
+        # A failed batch is run again item by item, so nothing is remembered until all have run.
+        for ran in answer_each(observations, self._fed, _shapes, self._run):
+            try:
+                answers.append(ran if isinstance(ran, Exception) else self._remember(ran))
+            except BusError as error:
+                answers.append(error)
+        return answers
 
     def distribution(self, observation: Observation) -> dict[str, Any]:
         assert self._rl, "the meta offers it only for RL policies"
         return self._rl.distribution(observation)
 
     def _fed(self, observation: Observation) -> _Fed:
-        return _Fed(observation, self._graph.feed(observation))
+        return _Fed(observation, self._graph.feed(observation), time.monotonic() + observation.timeout_s)
 
-    def _answer_together(self, batch: list[_Fed]) -> list[Answer]:
-        observations, feeds = zip(*batch, strict=True)
-        return list(map(self._answer, observations, self._graph.run_together(feeds)))
+    def _run(self, batch: list[_Fed]) -> list[_Ran]:
+        outputs = self._graph.run_together([item.feed for item in batch])
+        return [_Ran(item, one, self._answer(item.observation, one)) for item, one in zip(batch, outputs, strict=True)]
 
     def _answer(self, observation: Observation, outputs: Tensors) -> Answer:
         return self._rl.act(observation, self._step(outputs)) if self._rl else self._chunk(outputs)
 
+    def _remember(self, ran: _Ran) -> Answer:
+        """A call whose answer no robot will get leaves the memory as it was."""
+        if not self._graph.memory.inputs:
+            return ran.answer
+        prediction = ran.answer if isinstance(ran.answer, Prediction) else Prediction(ran.answer)
+        if not np.isfinite(np.asarray(prediction.actions, np.float32)).all():
+            return prediction  # for the node to refuse, by its joint
+        if time.monotonic() > ran.item.deadline_s:
+            raise BusError("timeout", "the model finished after the call's deadline; give the call longer")
+        calls = self._graph.memory.keep(ran.item.observation, ran.outputs)
+        return replace(prediction, info={**prediction.info, "remembered_calls": calls})
+
     def _chunk(self, outputs: Tensors) -> NDArray[Any]:
-        ((name, actions),) = outputs.items()
+        (name,) = self._manifest.outputs
+        actions = outputs[name]
         chunk = np.atleast_2d(actions[0] if actions.ndim == 3 and len(actions) == 1 else actions)
         if chunk.ndim != 2:
             raise misfit(f"output {name} is {chunk.dtype} of shape {chunk.shape}, not of shape (batch, rows, joints)")

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -15,14 +15,16 @@ VERSION = 1
 _MAX_MANIFEST_BYTES = 1_000_000
 
 _Side = Annotated[int, msgspec.Meta(ge=1, le=8192)]
-_Spread = Annotated[float, msgspec.Meta(gt=0)]
+_Finite = Annotated[float, msgspec.Meta(ge=-1e30, le=1e30)]  # the bounds also shut out NaN
+_Spread = Annotated[float, msgspec.Meta(gt=0, le=1e30)]
+_Names = Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
 
 
 class Camera(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     input: str
     layout: Literal["hwc", "chw"]
-    range: tuple[float, float] | None = None  # what black and white become in a float input
-    mean: tuple[float, float, float] | None = None
+    range: tuple[_Finite, _Finite] | None = None  # what black and white become in a float input
+    mean: tuple[_Finite, _Finite, _Finite] | None = None
     std: tuple[_Spread, _Spread, _Spread] | None = None
     resize: tuple[_Side, _Side] | None = None  # (height, width)
 
@@ -31,8 +33,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: int
     actions: str | tuple[str, ...] = ()
     cameras: dict[str, Camera] = {}
-    state: str | None = None
+    state: str | tuple[str, ...] | dict[str, _Names] | None = None  # one input, several in order, or their values
     noise: str | None = None
+    memory: dict[str, str] | None = None  # input -> output; default: by the usual names
 
     logits: str | None = None
     probability: str | None = None
@@ -51,6 +54,29 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             raise ValueError("it must name the output that holds the actions, or the logits")
         if (self.choices or self.continuous) and not self.logits:
             raise ValueError("choices and continuous say how to read the logits, and it names none")
+        if isinstance(self.state, dict) and self.state_names:
+            raise ValueError("state names each input's values, so leave out state_names")
+        fed_back = list((self.memory or {}).values())
+        if len(set(fed_back)) < len(fed_back):
+            raise ValueError("memory gives one output to two inputs")
+        if self.logits and set(fed_back) & set(self.action_outputs):
+            raise ValueError("the action may be drawn from the logits, so the graph's own cannot be its memory")
+
+    @property
+    def state_inputs(self) -> tuple[str, ...]:
+        return (self.state,) if isinstance(self.state, str) else tuple(self.state or ())
+
+    @property
+    def all_state_names(self) -> tuple[str, ...]:
+        if isinstance(self.state, dict):
+            return tuple(dict.fromkeys(name for names in self.state.values() for name in names))
+        return self.state_names
+
+    @property
+    def inputs(self) -> list[str]:
+        """All that are named, but for the memory."""
+        named = (*(camera.input for camera in self.cameras.values()), *self.state_inputs, self.noise)
+        return [name for name in named if name is not None]
 
     @property
     def action_outputs(self) -> tuple[str, ...]:
@@ -83,8 +109,9 @@ def read_manifest(path: Path) -> Manifest:
             raise ValueError(f'this release reads manifests with "version": {VERSION}')
         _refuse_unknown(fields, Manifest)
         cameras = fields.get("cameras")
-        for camera in cameras.values() if isinstance(cameras, dict) else ():
-            _refuse_unknown(camera, Camera)
+        for name, camera in cameras.items() if isinstance(cameras, dict) else ():
+            _check_camera(name, camera)
+        _check_ranges(fields)
         return msgspec.convert(fields, Manifest)
     except (OSError, ValueError, msgspec.ValidationError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
@@ -96,6 +123,29 @@ def read_manifest(path: Path) -> Manifest:
 def fingerprint(graph: Path, manifest: Manifest) -> str:
     """Changes with the graph, its weights and what the manifest says, but not with their paths or layout."""
     return "sha256:" + hash_files([graph, *external_files(graph)], msgspec.json.encode(manifest))
+
+
+def misfit(problem: str) -> BusError:
+    return BusError("load_failed", f"the manifest does not fit the graph: {printable(problem)}")
+
+
+def _check_camera(name: str, fields: object) -> None:
+    try:
+        _refuse_unknown(fields, Camera)
+        msgspec.convert(fields, Camera)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise ValueError(f"camera {name}: {error}") from None
+
+
+def _check_ranges(fields: dict[str, Any]) -> None:
+    """Names the joint, where msgspec would give an index."""
+    rest = msgspec.convert(fields | {"state_min": (), "state_max": ()}, Manifest)
+    names = dict(enumerate(rest.all_state_names or rest.joints))
+    for field in ("state_min", "state_max"):
+        values = fields.get(field)
+        for at, value in enumerate(values if isinstance(values, list) else ()):
+            if type(value) not in (int, float) or value != value:
+                raise ValueError(f"{field} of {names.get(at, f'value {at}')} is {value!r}, not a number")
 
 
 def _refuse_unknown(fields: object, kind: type[msgspec.Struct]) -> None:

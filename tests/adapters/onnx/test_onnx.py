@@ -178,6 +178,9 @@ def test_weight_files_are_found_in_subgraphs_and_never_in_text(tmp_path):
         ({"x": (UINT8, [1, 3, 4, 6])}, {"cameras": {"top": CHW}}, "camera top.*do not apply"),
         ({"x": (UINT8, [1, 4, 6, 3])}, {"cameras": {"top": {**HWC, "resize": [6, 4]}}}, "resize is"),
         ({"x": (UINT8, [1, 4, 6, 3])}, {"cameras": {"top": {**HWC, "bgr": True}}}, "no field bgr"),
+        ({"x": (FLOAT, [1, 3, 4, 6])}, {"cameras": {"top": {**CHW, "std": [1, 0, 1]}}}, "camera top.*std"),
+        ({"x": (FLOAT, [1, 3, 4, 6])}, {"cameras": {"top": {**CHW, "mean": [0, 0, np.nan]}}}, "camera top.*mean"),
+        (STATE, {"state": "x", "joints": ["a", "b", "c"], "state_min": [0, "1,5", 0]}, "state_min of b is '1,5'"),
     ],
 )
 def test_a_mismatch_is_refused_by_name(tmp_path, inputs, manifest, named):
@@ -219,6 +222,19 @@ def test_providers_and_threads_are_settings(tmp_path):
         load(path, providers="abacus,cpu")
     with pytest.raises(BusError, match="threads is -1"):
         load(path, threads="-1")
+
+
+@pytest.mark.filterwarnings("ignore:Specified provider")
+def test_a_gpu_that_does_not_start_is_never_passed_over_in_silence(tmp_path, monkeypatch, caplog):
+    listed = ["CUDAExecutionProvider", "CPUExecutionProvider"]  # as the GPU build lists them, with or without CUDA
+    monkeypatch.setattr("onnxruntime.get_available_providers", lambda: listed)
+    path = write_model(tmp_path, STATE, state="x")
+    assert "fallback" not in load(path, providers="cpu").meta.runtime
+    assert not caplog.text
+    assert load(path).meta.runtime.items() >= {"device": "cpu", "fallback": "cuda did not start"}.items()
+    assert "running on the CPU: provider cuda did not start" in caplog.text
+    with pytest.raises(BusError, match=r"cuda did not start.*providers=cpu"):
+        load(path, providers="cuda,cpu")
 
 
 def test_the_documented_manifest(tmp_path):
