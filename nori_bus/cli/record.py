@@ -39,6 +39,7 @@ def record(
 ) -> None:
     """Write topics, and every call with its exact inputs, to an MCAP file."""
     from nori_bus import Client
+    from nori_bus.readiness import announce
     from nori_bus.recording.recorder import QUEUE_DEPTH, Recorder
     from nori_bus.recording.writer import RecordingWriter, Splitting, check_free
     from nori_bus.terminal import Progress
@@ -62,6 +63,7 @@ def record(
             recorder = Recorder(bus, writer, excluded)
             end_s = time.monotonic() + (duration_s or math.inf)
             log.info("recording to %s, %s images", printable(str(out)), "without" if no_images else "with")
+            announce("ready")
 
             def totals() -> str:
                 return (

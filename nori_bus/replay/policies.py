@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from nori_bus.client.client import Client
 from nori_bus.errors import BusError, listing
-from nori_bus.policy import matching
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.outputs import named_error
 from nori_bus.policy.runner import Runner
 from nori_bus.replay.sources import Case
+from nori_bus.wire import matching
 from nori_bus.wire.messages import Call, Chunk, Continuation, State
 from nori_bus.wire.meta import Meta
 

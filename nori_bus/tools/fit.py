@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from nori_bus.errors import BusError, listing
-from nori_bus.policy import matching
 from nori_bus.tools import text
+from nori_bus.wire import matching
 from nori_bus.wire.messages import Chunk, Description, State
 from nori_bus.wire.meta import Meta
 from nori_bus.wire.statistics import RobotStatistics, TopicStatistics
