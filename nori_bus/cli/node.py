@@ -63,8 +63,8 @@ def node(
     from nori_bus.client.client import Client
     from nori_bus.keys.folder import KeyFolder
     from nori_bus.node.main import serve_and_exit
+    from nori_bus.node.policies.settings import PolicySettings
     from nori_bus.node.server import Node
-    from nori_bus.node.service import NodeSettings
     from nori_bus.node.topics.upstream import follow
     from nori_bus.plugins import ADAPTERS
 
@@ -81,7 +81,7 @@ def node(
     model_settings = adapter_settings(model, settings)
     if replicas:
         model_settings = {"kind": kind, "settings": model_settings, "replicas": replicas, "address": ray}
-    node_settings = NodeSettings(
+    policy = PolicySettings(
         kind=kind,
         wrapper="ray" if replicas else None,
         adapter_settings=model_settings,
@@ -90,7 +90,7 @@ def node(
         max_skew_s=max_skew_s,
         hang_after_s=hang_after_s,
     )
-    server = Node(node_settings, Address.parse(bind), None if insecure else KeyFolder(keys or default_keys()), pub_port)
+    server = Node(policy, Address.parse(bind), None if insecure else KeyFolder(keys or default_keys()), pub_port)
     if metrics_port is not None:
         from nori_bus.node.telemetry.metrics import serve_metrics
 

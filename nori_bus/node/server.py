@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from nori_bus.addresses import Address
 from nori_bus.keys.folder import KeyFolder
-from nori_bus.node.service import NodeSettings, Service
+from nori_bus.node.policies.settings import PolicySettings
+from nori_bus.node.service import Service
 from nori_bus.node.transport.sockets import Transport
 from nori_bus.sockets import Doorbell, Socket, readable
 from nori_bus.wire.messages import Message, Statistics
@@ -31,7 +32,7 @@ class Node:
     """
 
     def __init__(
-        self, settings: NodeSettings, bind: Address, keys: KeyFolder | None, pub_port: int | None = None
+        self, settings: PolicySettings, bind: Address, keys: KeyFolder | None, pub_port: int | None = None
     ) -> None:
         self._transport = Transport(bind, keys, pub_port)
         self.address = self._transport.address

@@ -4,17 +4,16 @@ The node and offline tools share this path, so a call gives the same answer with
 """
 
 import logging
-import random
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from types import GeneratorType
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from msgspec.structs import replace
 
 from nori_bus.errors import BusError
 from nori_bus.policy.adapter import Adapter, Observation, Prediction
+from nori_bus.policy.arranging import arrange
 from nori_bus.policy.decoding import decode_together
 from nori_bus.policy.outputs import checked_actions, checked_model_rows, named_error
 from nori_bus.wire import matching
@@ -28,11 +27,6 @@ _WARM_UP_SIZE = (224, 224)
 Value = TypeVar("Value")
 
 
-class Work(NamedTuple):
-    call: Call  # from `arrange`
-    memory: dict[str, Any]  # its session's
-
-
 class _Prepared(NamedTuple):
     call: Call
     observation: Observation
@@ -43,7 +37,6 @@ class Runner:
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
         self.meta = adapter.meta
-        self._seeds = random.Random()  # its own, since an adapter may seed the shared one
         self._warned_of_range = False
 
     @property
@@ -66,42 +59,26 @@ class Runner:
         return time.perf_counter() - started_s
 
     def arrange(self, call: Call, camera_map: Mapping[str, str] | None = None) -> Call:
-        """The inline call as the model will see it: the policy's names and order, and a seed. It is quick."""
-        matching.check_ability(self.meta, call.ability)
-        seed = self._seeds.getrandbits(31) if call.seed is None else call.seed
-        if call.ability != "act":
-            return replace(call, seed=seed, state=call.state and self._state(call.state))
-        if call.state is None and self.meta.min_state_dim:
-            raise BusError("bad_input", f"the policy takes a state of {self.meta.state_dim} values; none came")
-        past = call.past[max(0, len(call.past) - self.meta.history + 1) :]
-        images = self._images(call.images or [], camera_map or {})
-        steps = [
-            Inputs(
-                images=self._images(step.images or [], camera_map or {}),
-                state=step.state and self._state(step.state),
-            )
-            for step in past
-        ]
-        if any(len(step.images or ()) != len(images) or bool(step.state) != bool(call.state) for step in steps):
-            raise BusError("bad_input", "each past step needs the same cameras and state as the current one")
-        return replace(call, seed=seed, images=images, state=call.state and self._state(call.state), past=steps)
+        return arrange(self.meta, call, camera_map or {})
 
     def run(
         self, call: Call, memory: dict[str, Any], on_part: Callable[[Any], None] = lambda part: None
     ) -> Chunk | Result:
         """Answer a call from `arrange`. Whatever goes wrong in the adapter is raised as a BusError."""
-        (outcome,) = self.run_batch([Work(call, memory)], on_part)
+        (outcome,) = self.run_batch([(call, memory)], on_part)
         if isinstance(outcome, BusError):
             raise outcome
         return outcome
 
-    def run_batch(self, batch: Sequence[Work], on_part: Callable[[Any], None]) -> list[Chunk | Result | BusError]:
-        """An outcome for each call, so that no robot pays for another's fault. Only `act` comes in numbers."""
+    def run_batch(
+        self, batch: Sequence[tuple[Call, dict[str, Any]]], on_part: Callable[[Any], None]
+    ) -> list[Chunk | Result | BusError]:
+        """Each call comes with its session's memory, and has an outcome of its own. Only `act` comes in numbers."""
         started_s = time.perf_counter()
-        prepared = [_attempt(self._prepare, work) for work in batch]
+        prepared = [_attempt(self._prepare, call, memory) for call, memory in batch]
         observations = [item.observation for item in prepared if isinstance(item, _Prepared)]
         decoded_s = time.perf_counter()
-        outputs = iter(self._compute(batch[0].call.ability, observations, on_part))
+        outputs = iter(self._compute(batch[0][0].ability, observations, on_part))
         decode_ms, compute_ms = (decoded_s - started_s) * 1e3, (time.perf_counter() - decoded_s) * 1e3
 
         outcomes: list[Chunk | Result | BusError] = []
@@ -110,10 +87,9 @@ class Runner:
             outcomes.append(item if isinstance(item, BusError) else _attempt(self._answer, item, next(outputs), timing))
         return outcomes
 
-    def _prepare(self, work: Work) -> _Prepared:
-        call = work.call
+    def _prepare(self, call: Call, memory: dict[str, Any]) -> _Prepared:
         unguided = self._why_unguided(call.continuation) if call.continuation else None
-        return _Prepared(call, self._observation(call, work.memory, None if unguided else call.continuation), unguided)
+        return _Prepared(call, self._observation(call, memory, None if unguided else call.continuation), unguided)
 
     def _compute(self, ability: str, observations: list[Observation], on_part: Callable[[Any], None]) -> list[Any]:
         if len(observations) > 1:
@@ -146,15 +122,6 @@ class Runner:
             reason = unguided or "the adapter did not use the continuation"
             chunk.guidance = prediction.guidance or Guidance(applied=False, reason=reason)
         return chunk
-
-    def _images(
-        self, images: dict[str, Image] | list[Image], camera_map: Mapping[str, str]
-    ) -> dict[str, Image] | list[Image]:
-        named = matching.name_images(self.meta, images, camera_map)
-        return named if isinstance(images, dict) else images  # a list may hold more images than there are names
-
-    def _state(self, state: State) -> State | None:
-        return State(values=matching.order_state(self.meta, state)) if self.meta.state_dim else None
 
     def _observation(self, call: Call, memory: dict[str, Any], continuation: Continuation | None) -> Observation:
         cameras = self.meta.cameras if call.ability == "act" else ()

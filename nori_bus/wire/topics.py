@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 from nori_bus.errors import BusError, printable
 from nori_bus.wire.limits import MAX_NAME_CHARS
 from nori_bus.wire.messages import Message
+from nori_bus.wire.sensors import SENSORS
 
 _MAX_TOPIC_CHARS = 256
 _WORD = rf"\w[\w.-]{{0,{MAX_NAME_CHARS - 1}}}"
@@ -42,10 +43,11 @@ def check_published(message: Message) -> None:
     _, kind, *rest = topic.split("/")
     if kind == "calls" or message.call is not None:
         raise BusError("forbidden", "only the node publishes calls")
-    if (kind == "camera") != (message.image is not None) or (kind == "camera" and len(rest) != 1):
-        raise BusError("bad_request", f"{topic}: images, and only images, go on <robot>/camera/<name>")
-    if (kind == "state") != (message.state is not None):
-        raise BusError("bad_request", f"{topic}: state, and only state, goes on <robot>/state")
+    for sensor in SENSORS:
+        is_its_topic = kind == sensor.word
+        is_unnamed = is_its_topic and sensor.is_frame and len(rest) != 1
+        if is_unnamed or is_its_topic == (getattr(message, sensor.field) is None):
+            raise BusError("bad_request", f"{topic}: {sensor.rule}")
 
 
 def robot_of(topic: str) -> str:

@@ -79,7 +79,7 @@ def test_an_empty_key_folder_admits_nobody(rig):
 
 def test_without_its_authenticator_the_node_still_serves_no_stranger(rig):
     node = rig.node()
-    node.node._post(lambda: node.node._gate.authenticator.unbind("inproc://zeromq.zap.01"))
+    node.node._post(lambda: node.node._transport.authenticator.unbind("inproc://zeromq.zap.01"))
     eventually(lambda: not node.node._posted)
     assert failure_of(node.address, stranger(rig, knows_node=True)).code in ("unauthorized", "handshake_failed")
 

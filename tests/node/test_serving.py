@@ -11,7 +11,7 @@ import zmq
 from hypothesis import given, settings
 
 from nori_bus import Adapter, BusError, Meta
-from nori_bus.node.policies.dispatcher import MAX_CALLS_PER_KEY
+from nori_bus.node.policies.open_call import MAX_CALLS_PER_KEY
 from nori_bus.wire import limits
 from tests.support import fuzz, plain
 from tests.support.adapters import Script

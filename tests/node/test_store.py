@@ -1,11 +1,11 @@
-"""The store and the observer, on numbers: no sockets and no clock."""
+"""The store and the picking of inputs, on numbers: no sockets and no clock."""
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from nori_bus import BusError, Message, Meta
-from nori_bus.node.policies.observer import Observer
+from nori_bus.node.policies.inputs import InputPicker
 from nori_bus.node.topics import store as limits
 from nori_bus.node.topics.store import Store
 from nori_bus.wire.messages import Call, State
@@ -20,14 +20,14 @@ def state(seq, captured_s, topic="arm/state", sender="s", offset_s=None):
 
 
 def observer(**meta):
-    made = Observer(Store(), {}, max_age_s=0.5, max_skew_s=0.25)
-    made.adopt(Meta(state_dim=1, min_images=0, **meta))
+    made = InputPicker(Store(), {}, max_age_s=0.5, max_skew_s=0.25)
+    made.adopt(Meta(state_dim=1, min_images=0, abilities=("act",), **meta))
     return made
 
 
 def observe(watcher, now_s, **fields):
     call = Call(timeout_s=1, **fields)
-    return watcher.observe(call, "arm", watcher.wanted(call, "arm"), -np.inf, now_s)
+    return watcher.pick(call, "arm", watcher.wanted(call, "arm"), -np.inf, now_s)
 
 
 @given(times_s, times_s, st.floats(-1, 2).filter(lambda age: min(abs(age - 0.5), abs(age + 0.1)) > 1e-6), st.booleans())

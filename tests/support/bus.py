@@ -12,8 +12,8 @@ from nori_bus import BusError, Client
 from nori_bus.addresses import Address
 from nori_bus.keys.folder import KeyFolder
 from nori_bus.launch.node import NodeProcess
+from nori_bus.node.policies.settings import PolicySettings
 from nori_bus.node.server import Node
-from nori_bus.node.service import NodeSettings
 
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 
@@ -50,14 +50,14 @@ class Rig(contextlib.ExitStack):
 
     def node(self, kind="fake", *, port=0, cameras=None, max_age_s=5.0, max_skew_s=5.0, insecure=False, **settings):
         """The age limits are wide, so that a busy machine fails no test that is not about them."""
-        node_settings = NodeSettings(
+        policy = PolicySettings(
             kind=kind,
             adapter_settings=settings,
             cameras=cameras or {},
             max_age_s=max_age_s,
             max_skew_s=max_skew_s,
         )
-        node = ThreadNode(node_settings, None if insecure else self.keys, port)
+        node = ThreadNode(policy, None if insecure else self.keys, port)
         self.callback(node.close)
         return node
 

@@ -21,7 +21,7 @@ from nori_bus.addresses import is_loopback
 from nori_bus.errors import listing, printable
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.outputs import named_error
-from nori_bus.policy.runner import Runner, Work
+from nori_bus.policy.runner import Runner
 from nori_bus.wire.messages import Chunk, Result
 
 MAX_PICKLED_BYTES = 2**26
@@ -135,12 +135,12 @@ class Replica:
 
     def _run(self, batch: Sequence[Parcel], on_part: OnPart, arrived_s: float) -> list[Reply | BusError]:
         live = {
-            at: Work(parcel.call, pickle.loads(parcel.memory) if parcel.memory else {})
+            at: (parcel.call, pickle.loads(parcel.memory) if parcel.memory else {})
             for at, parcel in enumerate(aged(batch, arrived_s))
             if parcel.call.timeout_s > 0
         }
         outcomes = self._runner.run_batch(list(live.values()), on_part) if live else []
-        replies = {at: _reply(outcome, live[at].memory) for at, outcome in zip(live, outcomes, strict=True)}
+        replies = {at: _reply(outcome, live[at][1]) for at, outcome in zip(live, outcomes, strict=True)}
         expired = BusError("timeout", "the call's time ran out before its replica was free; it was not computed")
         return [replies.get(at, expired) for at in range(len(batch))]
 

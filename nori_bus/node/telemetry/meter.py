@@ -3,18 +3,17 @@
 import math
 from collections import Counter, deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from nori_bus.errors import BusError
 from nori_bus.node.topics.store import FORGET_AFTER_S
 from nori_bus.wire.limits import MAX_ROBOTS
-from nori_bus.wire.messages import Message, Orders
+from nori_bus.wire.messages import Answer, Failure, Message, Orders
+from nori_bus.wire.sensors import sensor_of
 from nori_bus.wire.statistics import RobotStatistics, TopicStatistics
 
 MAX_TOPICS_PER_ROBOT = 128
 _RATE_WINDOW_S = 1.0
 _LATENCIES_KEPT = 256
-_MAX_NAMES_KEPT = 256
 
 
 class _Tally(NamedTuple):
@@ -55,9 +54,7 @@ class _Topic:
     seq: int = 0
     dropped: int = 0
     captured_s: float | None = None  # on the node's clock
-    image: tuple[str, int, int] | None = None
-    state_width: int | None = None
-    state_names: tuple[str, ...] | None = None
+    shape: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass
@@ -71,7 +68,8 @@ class _Robot:
 
 
 class Meter:
-    def __init__(self) -> None:
+    def __init__(self, started_s: float) -> None:
+        self.started_s = started_s
         self._robots: dict[str, _Robot] = {}  # the longest silent first
 
     @property
@@ -88,18 +86,15 @@ class Meter:
             topic.dropped += max(0, message.seq - topic.seq - 1)
         topic.sender, topic.seq = message.sender, message.seq
         topic.captured_s = None if message.offset_s is None else message.captured_s + message.offset_s
-        if image := message.image:
-            topic.image = image.encoding, image.height, image.width
-        elif state := message.state:
-            topic.state_width = len(state.values)
-            topic.state_names = state.names if topic.state_width <= _MAX_NAMES_KEPT else None
+        if sensor := sensor_of(message):
+            topic.shape = sensor.shape(getattr(message, sensor.field))
 
-    def count_call(self, robot: str, error: BusError | None, arrived_s: float, now_s: float) -> None:
+    def count_call(self, robot: str, answer: Answer, arrived_s: float, now_s: float) -> None:
         counted = self._heard_from(robot, now_s)
         counted.calls.add(0, now_s)
-        if error:
-            counted.errors[error.code] += 1
-            counted.last_error = str(error)
+        if isinstance(answer, Failure):
+            counted.errors[answer.code] += 1
+            counted.last_error = str(answer.as_error())
         else:
             counted.latencies_s.append(now_s - arrived_s)
 
@@ -141,7 +136,5 @@ def _report_topic(name: str, topic: _Topic, now_s: float) -> TopicStatistics:
         age_s=None if topic.captured_s is None else now_s - topic.captured_s,
         messages=topic.rate.events,
         dropped=topic.dropped,
-        image=topic.image,
-        state_width=topic.state_width,
-        state_names=topic.state_names,
+        **topic.shape,
     )

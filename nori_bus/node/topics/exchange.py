@@ -1,21 +1,16 @@
 """Topics out: each subscriber gets what it asked for and may read, at its own pace."""
 
-import math
-import secrets
-from collections import deque
 from dataclasses import dataclass
 
 from nori_bus.errors import BusError
 from nori_bus.keys.access import Identity
 from nori_bus.node.transport.sockets import Peer, Transport
-from nori_bus.wire import codec, topics
-from nori_bus.wire.limits import MAX_ROBOTS
-from nori_bus.wire.messages import CallRecord, Message, Subscribe
+from nori_bus.wire import topics
+from nori_bus.wire.messages import Message, Subscribe
 from nori_bus.wire.outbox import Outbox
 
 MAX_SUBSCRIPTIONS_PER_KEY = 64
 LEASE_S = 10.0
-_REPLY_HEAD_START_S = 0.002  # so that a call's record, frames and all, does not compete with its reply
 
 
 @dataclass
@@ -29,13 +24,6 @@ class Exchange:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         self._subscribers: dict[Peer, _Subscriber] = {}
-        self._sender = secrets.token_hex(8)
-        self._calls_seq: dict[str, int] = {}
-        self._held_calls: deque[Message] = deque()
-
-    @property
-    def next_due_s(self) -> float:
-        return self._held_calls[0].captured_s + _REPLY_HEAD_START_S if self._held_calls else math.inf
 
     def subscribe(self, peer: Peer, identity: Identity, request: Subscribe, now_s: float) -> None:
         """Start or renew a connection's subscription."""
@@ -64,18 +52,6 @@ class Exchange:
             if self._wants(peer, subscriber, message.topic):
                 subscriber.outbox.put(message, size_bytes)
                 self._flush(peer, subscriber)
-
-    def publish_call(self, topic: str, record: CallRecord, now_s: float) -> None:
-        if topic not in self._calls_seq and len(self._calls_seq) >= MAX_ROBOTS:
-            self._sender, self._calls_seq = secrets.token_hex(8), {}  # a new sender may count from 1 again
-        seq = self._calls_seq[topic] = self._calls_seq.get(topic, 0) + 1
-        message = Message(topic=topic, sender=self._sender, seq=seq, captured_s=now_s, offset_s=0.0, call=record)
-        self._held_calls.append(message)
-
-    def release_calls(self, now_s: float) -> None:
-        while self._held_calls and self.next_due_s <= now_s:
-            message = self._held_calls.popleft()
-            self.publish(message, codec.size_bytes(codec.encode(message)))
 
     def drop_lapsed(self, now_s: float) -> None:
         self._subscribers = {

@@ -18,7 +18,7 @@ _MAX_GAP_S = 10.0
 
 
 @dataclass
-class _Habit:
+class _CallPace:
     called_s: float
     gaps_s: deque[float] = field(default_factory=lambda: deque(maxlen=_GAPS_KEPT))
     decoded: EarlyImage | None = None
@@ -40,23 +40,23 @@ class _Habit:
 
 class Prefetcher:
     def __init__(self) -> None:
-        self._habits: dict[str, _Habit] = {}  # by topic
+        self._paces: dict[str, _CallPace] = {}  # by topic
 
     def note_call(self, topics: Collection[str], now_s: float) -> None:
         for topic in topics:
-            if habit := self._habits.get(topic):
-                habit.gaps_s.append(now_s - habit.called_s)
-                habit.called_s = now_s
+            if pace := self._paces.get(topic):
+                pace.gaps_s.append(now_s - pace.called_s)
+                pace.called_s = now_s
             else:
-                self._habits[topic] = _Habit(now_s)
+                self._paces[topic] = _CallPace(now_s)
 
     def on_arrival(self, topic: str, image: Image, now_s: float, *, has_time: bool) -> Image:
         """The image to store. Without `has_time`, the cores are left to the model."""
-        if (habit := self._habits.get(topic)) is None:
+        if (pace := self._paces.get(topic)) is None:
             return image
-        habit.hold(EarlyImage(image) if has_time and is_slow_to_decode(image) and habit.is_due(now_s) else None)
-        return habit.decoded or image
+        pace.hold(EarlyImage(image) if has_time and is_slow_to_decode(image) and pace.is_due(now_s) else None)
+        return pace.decoded or image
 
     def forget_idle_topics(self, now_s: float) -> None:
-        for topic in [topic for topic, habit in self._habits.items() if now_s - habit.called_s > _MAX_GAP_S]:
-            self._habits.pop(topic).hold(None)
+        for topic in [topic for topic, pace in self._paces.items() if now_s - pace.called_s > _MAX_GAP_S]:
+            self._paces.pop(topic).hold(None)

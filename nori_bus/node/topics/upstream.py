@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from nori_bus.client.client import Client
 from nori_bus.errors import BusError
 from nori_bus.wire.messages import Message
+from nori_bus.wire.sensors import SENSORS
 
 log = logging.getLogger(__name__)
 
-_PATTERNS = ("*/camera/*", "*/state", "*/state/*")
+_PATTERNS = [f"*/{sensor.word}{rest}" for sensor in SENSORS for rest in ("", "/*")]
 _RETRY_AFTER_S = 0.5
 
 

@@ -21,6 +21,7 @@ from nori_bus.keys.allow_list import AllowList
 from nori_bus.keys.folder import KeyFolder
 from nori_bus.node.transport.overrun import OverrunWatch
 from nori_bus.sockets import Socket, has_input, receive_now, send_now
+from nori_bus.throttle import Throttle
 from nori_bus.wire import codec, limits
 
 log = logging.getLogger(__name__)
@@ -30,6 +31,8 @@ _MESSAGES_PER_TURN = 64  # then deadlines and the other socket get theirs
 _CURVE_OVERHEAD_BYTES = 64
 _REFUSAL_LOG_INTERVAL_S = 10.0
 _SOURCE_FD = int(zmq.SRCFD)
+
+REVOKED = BusError("unauthorized", "this key is not on the node's list; it may have been revoked")
 
 
 class Peer(NamedTuple):
@@ -48,7 +51,7 @@ class Transport:
     def __init__(self, address: Address, keys: KeyFolder | None, pub_port: int | None) -> None:
         self._allow_list = AllowList(keys) if keys else None
         self._secret_key = keys.node_secret_key() if keys else None
-        self._refusal_logged_s = -_REFUSAL_LOG_INTERVAL_S
+        self._refusal_log = Throttle(_REFUSAL_LOG_INTERVAL_S)
         self._context = zmq.Context()
         try:
             self.authenticator = self._context.socket(zmq.REP)
@@ -104,8 +107,7 @@ class Transport:
         if self.identity(peer) is None:
             self.refresh_keys()  # it may have been added a moment ago
         admitted = self.identity(peer) is not None
-        if not admitted and now_s - self._refusal_logged_s >= _REFUSAL_LOG_INTERVAL_S:
-            self._refusal_logged_s = now_s
+        if not admitted and self._refusal_log.allows(now_s):
             log.warning("refused the unlisted key %s from %s", public_key, host.decode(errors="replace"))
         status = b"200" if admitted else b"400"
         self.authenticator.send_multipart([version, request_id, status, b"", public_key.encode(), b""])

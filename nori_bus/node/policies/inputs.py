@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.node.topics.prefetch import Prefetcher
 from nori_bus.node.topics.store import Store, Topic
+from nori_bus.policy.arranging import arrange
 from nori_bus.wire import matching
 from nori_bus.wire.messages import Call, Inputs, Message, Source
 from nori_bus.wire.meta import Meta
@@ -24,8 +24,8 @@ _HISTORY_TOLERANCE_STEPS = 0.6
 class Wanted:
     """The topics that one call reads."""
 
-    cameras: dict[str, str]  # the policy's camera -> topic
-    state: str | None
+    cameras: dict[str, str] = field(default_factory=dict)  # the policy's camera -> topic
+    state: str | None = None
 
     @property
     def topics(self) -> list[str]:
@@ -33,20 +33,21 @@ class Wanted:
 
 
 @dataclass
-class Observer:
+class InputPicker:
     store: Store
     camera_map: Mapping[str, str]
     max_age_s: float
     max_skew_s: float
     meta: Meta = field(default_factory=Meta)
-    prefetcher: Prefetcher = field(default_factory=Prefetcher)
 
     def adopt(self, meta: Meta) -> None:
         """From here on, keep and pick what this policy needs."""
         self.meta = meta
-        self.store.history_s = (meta.history - 1) / meta.history_hz if meta.history_hz else 0.0
+        if meta.history_hz:
+            self.store.history_s = max(self.store.history_s, (meta.history - 1) / meta.history_hz)
 
     def wanted(self, call: Call, robot: str) -> Wanted:
+        matching.check_ability(self.meta, call.ability)
         if call.ability != "act":
             return Wanted({ours: camera_topic(robot, theirs) for ours, theirs in call.cameras.items()}, None)
         matching.check_camera_map(self.meta, call.cameras, "bad_input")
@@ -55,15 +56,16 @@ class Observer:
             prefix = camera_topic(robot, "")
             known = (*self.store.topics(robot), *call.marks)
             offered = {topic.removeprefix(prefix) for topic in known if topic.startswith(prefix)}
-            matched = matching.match_cameras(self.meta, offered, self.cameras_of(call), "missing_input")
+            matched = matching.match_cameras(self.meta, offered, self._camera_map_of(call), "missing_input")
             cameras = {ours: prefix + theirs for ours, theirs in matched.items()}
         reads_state = call.state is None and self.meta.state_dim
         return Wanted(cameras, f"{robot}/{call.state_topic}" if reads_state else None)
 
-    def note_call(self, wanted: Wanted, now_s: float) -> None:
-        self.prefetcher.note_call([name for name in wanted.cameras.values() if self.store.holds(name)], now_s)
+    def arrange(self, call: Call, wanted: Wanted) -> Call:
+        """A call from `pick`, as the model will see it. A camera map is applied once only."""
+        return arrange(self.meta, call, {} if wanted.cameras else self._camera_map_of(call))
 
-    def cameras_of(self, call: Call) -> Mapping[str, str]:
+    def _camera_map_of(self, call: Call) -> Mapping[str, str]:
         """The node's camera map, overruled by the call's own."""
         pairs = (*self.camera_map.items(), *call.cameras.items())
         return {matching.short_camera_name(ours): theirs for ours, theirs in pairs}
@@ -78,9 +80,7 @@ class Observer:
             and (name not in stored or stored[name].last_seq.get(call.sender, -1) < call.marks[name])
         ]
 
-    def observe(
-        self, call: Call, robot: str, wanted: Wanted, reset_s: float, now_s: float
-    ) -> tuple[Call, list[Source]]:
+    def pick(self, call: Call, robot: str, wanted: Wanted, reset_s: float, now_s: float) -> tuple[Call, list[Source]]:
         """The call with the newest messages put inline. No history reaches back past `reset_s`."""
         if not wanted.topics:
             return call, []

@@ -1,0 +1,14 @@
+"""What the operator says of one policy."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicySettings:
+    kind: str
+    wrapper: str | None = None  # an adapter that runs `kind` elsewhere; `adapter_settings` are then its own
+    adapter_settings: dict[str, object] = field(default_factory=dict)
+    cameras: dict[str, str] = field(default_factory=dict)  # the policy's camera -> the robot's
+    max_age_s: float = 0.5
+    max_skew_s: float = 0.25
+    hang_after_s: float = 300.0

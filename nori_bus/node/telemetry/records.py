@@ -1,0 +1,61 @@
+"""Each answered call, published on `<robot>/calls` as the model saw it, if anybody reads that topic."""
+
+import math
+import secrets
+from collections import deque
+
+from msgspec.structs import replace
+
+from nori_bus.node.policies.open_call import OpenCall
+from nori_bus.node.policies.policy import ServedPolicy
+from nori_bus.node.topics.exchange import Exchange
+from nori_bus.wire import codec
+from nori_bus.wire.limits import MAX_ROBOTS
+from nori_bus.wire.messages import CallRecord, Chunk, Failure, Message, Result
+
+_REPLY_HEAD_START_S = 0.002  # so that a call's record, frames and all, does not compete with its reply
+
+
+class CallRecords:
+    def __init__(self, exchange: Exchange) -> None:
+        self._exchange = exchange
+        self._sender = secrets.token_hex(8)
+        self._last_seq: dict[str, int] = {}
+        self._held: deque[Message] = deque()
+
+    @property
+    def next_due_s(self) -> float:
+        return self._held[0].captured_s + _REPLY_HEAD_START_S if self._held else math.inf
+
+    def add(self, policy: ServedPolicy, call: OpenCall, answer: Chunk | Result | Failure, now_s: float) -> None:
+        if not self._exchange.is_read(topic := f"{call.session.robot}/calls"):
+            return
+        if topic not in self._last_seq and len(self._last_seq) >= MAX_ROBOTS:
+            self._sender, self._last_seq = secrets.token_hex(8), {}  # a new sender may count from 1 again
+        seq = self._last_seq[topic] = self._last_seq.get(topic, 0) + 1
+        record = _record(policy, call, answer)
+        self._held.append(
+            Message(topic=topic, sender=self._sender, seq=seq, captured_s=now_s, offset_s=0.0, call=record)
+        )
+
+    def release(self, now_s: float) -> None:
+        while self._held and self.next_due_s <= now_s:
+            message = self._held.popleft()
+            self._exchange.publish(message, codec.size_bytes(codec.encode(message)))
+
+
+def _record(policy: ServedPolicy, call: OpenCall, answer: Chunk | Result | Failure) -> CallRecord:
+    request = replace(call.request, robot=call.session.robot)
+    if call.started_s is not None:  # its inputs are inline by now, under the policy's own names
+        unmapped = {name: name for name in policy.settings.cameras}  # overrules a node's map
+        request = replace(request, cameras=unmapped, marks={}, state_topic="state")
+    reset_s = policy.sessions.get(call.session).reset_s
+    return CallRecord(
+        key=call.session.key,
+        request=request,
+        checkpoint=policy.meta.checkpoint if policy.meta else "",
+        reset_s=reset_s if math.isfinite(reset_s) else None,
+        chunk=answer if isinstance(answer, Chunk) else None,
+        result=answer if isinstance(answer, Result) else None,
+        error=answer if isinstance(answer, Failure) else None,
+    )
