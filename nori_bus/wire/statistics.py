@@ -28,3 +28,4 @@ class RobotStatistics(msgspec.Struct, kw_only=True):
     stopped_by: str | None
     task: str | None
     warnings: list[str] = []  # the robot's own
+    latency_sum_ms: float = 0.0  # over all results since the node's start

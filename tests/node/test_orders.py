@@ -1,5 +1,10 @@
 """Stop, resume and task."""
 
+import json
+import os
+import pty
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,7 +16,9 @@ from nori_bus.keys.access import Identity
 from nori_bus.node.orders import OrderBook
 from nori_bus.wire.messages import Command
 from tests.support.adapters import Script
-from tests.support.bus import eventually, refused, solid
+from tests.support.bus import eventually, free_port, refused, solid
+from tests.support.commands import nori_bus
+from tests.support.relay import Relay
 
 INLINE = {"images": [solid()], "state": np.zeros(6)}
 
@@ -104,3 +111,110 @@ def test_only_a_resume_clears_a_latch_and_both_sides_come_to_agree(events):
             resumes -= 1
             assert resumes >= 0
     assert latch.stop == book.orders("arm").stop
+
+
+def test_a_stop_is_acknowledged_only_once_the_motors_are_held(rig):
+    node = rig.node()
+    bus, admin = rig.client(node), rig.client(node, "ops", "admin")
+    latch = bus.obey(Latch(confirms=True))
+    bus.wait_ready()
+    receipt = eventually(lambda: (receipt := admin.stop("arm1", "away", timeout_s=1)).unconfirmed and receipt)
+    assert (receipt.acknowledged, receipt.silent, receipt.absent) == ([], ["arm1", "away"], ["away"])
+    assert receipt.unconfirmed == ["arm1"]
+    latch.confirm(earlier := latch.stop)
+    assert not admin.stop("arm1", timeout_s=1).acknowledged  # the loop may have hung since
+    eventually(lambda: latch.stop != earlier)
+    latch.on_change(lambda: latch.confirm(latch.stop))
+    assert admin.stop("arm1", timeout_s=20).acknowledged == ["arm1"]
+
+
+def test_every_program_under_a_name_must_acknowledge_but_one_that_has_left(rig):
+    node = rig.node()
+    admin, hung = rig.client(node, "ops", "admin"), rig.client(node)
+    obedient(rig, node)
+    hung.obey(Latch(confirms=True))
+    hung.wait_ready()
+    assert admin.stop(timeout_s=1).silent == ["arm1"]
+    hung.close()
+    eventually(lambda: admin.stop(timeout_s=1).acknowledged == ["arm1"], timeout_s=8)
+
+
+def test_a_resume_that_failed_does_not_end_a_later_stop(rig):
+    node = rig.node()
+    relay, admin = rig.enter_context(Relay(node.port)), rig.client(node, "ops", "admin")
+    bus, latch = obedient(rig, relay.address)
+    admin.stop("arm1", timeout_s=20)
+    with relay.cut():
+        assert admin.resume("arm1", timeout_s=0.5).silent == ["arm1"]
+        latch.stop_here("a hand in the cell")
+    eventually(lambda: [robot.stopped_by for robot in admin.stats().robots] == ["the robot"])
+    assert latch.stop.reason == "a hand in the cell"
+    assert admin.resume("arm1", timeout_s=20).acknowledged == ["arm1"]
+    bus.act(**INLINE)
+
+
+def test_the_task_that_was_set_last_stands_on_whichever_node(rig):
+    first, second = rig.node(), rig.node()
+    on_second = rig.client(second, "ops", "admin")
+    on_second.set_task("from yesterday", "arm1", timeout_s=0.3)
+    (latch := Latch()).set_task_here("from the command line")
+    for bus in (rig.client(first), rig.client(second)):
+        bus.obey(latch)
+        bus.wait_ready()
+    assert latch.task.text == "from the command line"
+    assert on_second.set_task("a new one", "arm1", timeout_s=20).acknowledged == ["arm1"]
+    assert latch.task.text == "a new one"
+
+
+def test_status_shows_a_stop_of_all_and_a_robots_own_task_and_warnings(rig):
+    node = rig.node()
+    (bus, latch), admin = obedient(rig, node), rig.client(node, "ops", "admin")
+    bus.act(**INLINE)
+    latch.set_task_here("fold it")
+    latch.set_warnings(["the wrist camera is frozen\x1b[2J"])
+    admin.stop(reason="lunch", timeout_s=20)
+    admin.resume("arm1", timeout_s=20)
+    flags = "--node", node.address, "--keys", rig.keys.path
+    shown = nori_bus("status", *flags).stdout
+    assert "ALL ROBOTS are STOPPED by ops (lunch)" in shown
+    assert "fold it" in shown
+    assert "arm1: WARNING: the wrist camera is frozen\\x1b[2J" in shown
+    admin.resume(timeout_s=20)
+    assert "STOPPED" not in nori_bus("status", *flags).stdout
+
+
+def test_an_order_goes_to_every_node_even_if_one_is_away(rig):
+    first, second = rig.node(), rig.node()
+    latches = [obedient(rig, first)[1], obedient(rig, second, "arm2")[1]]
+    flags = "--node", first.address, "--node", second.address, "--keys", rig.keys.path
+    done = nori_bus("stop", "arm1", "arm2", "--json", "--timeout-s", 3, *flags)
+    assert (done.returncode, json.loads(done.stdout)) == (0, {"acknowledged": ["arm1", "arm2"], "silent": []})
+    assert all(latch.stop for latch in latches)
+    away = f"tcp://127.0.0.1:{free_port()}"
+    done = nori_bus("resume", "--node", away, *flags)
+    assert (done.returncode, [latch.stop for latch in latches]) == (1, [None, None])
+    assert away in done.stderr
+    assert "arm2 acknowledged the resume" in done.stdout
+
+
+def test_a_stop_passes_a_node_whose_terminal_is_paused(rig):
+    terminal, screen = pty.openpty()
+    address = f"tcp://127.0.0.1:{free_port()}"
+    command = sys.executable, "-m", "nori_bus", "node", "--kind", "fake", "--keys", rig.keys.path, "--bind", address
+    with subprocess.Popen(command, stdout=screen, stderr=screen) as node:
+        try:
+            os.write(terminal, b"\x13")  # Ctrl-S
+            obedient(rig, address)
+            admin = rig.client(address, "ops", "admin")
+            for _ in range(3):
+                assert admin.stop("arm1", timeout_s=20).acknowledged == ["arm1"]
+            os.write(terminal, b"\x11")
+            shown = bytearray()
+            eventually(lambda: shown.extend(os.read(terminal, 2**16)) or shown.count(b"stop from ops") == 3)
+            os.write(terminal, b"\x13")
+            node.terminate()
+            assert node.wait(30) == 0
+        finally:
+            node.kill()
+            os.close(terminal)
+            os.close(screen)
