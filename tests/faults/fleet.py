@@ -18,7 +18,7 @@ from tests.support.bridges import token_flags
 from tests.support.bus import Rig
 
 HANG_S = 10.0
-_START_S = 60.0
+START_S = 60.0
 
 
 class HangError(Exception):
@@ -86,7 +86,7 @@ class Fleet(Rig):
     def start_node(self):
         self.ready_s = None
         self.server.start("--set", f"checkpoint={self.checkpoint}", "--set", f"trace={self.server.trace}")
-        self.until("the node to be ready", lambda: self.ready_s, _START_S)
+        self.until("the node to be ready", lambda: self.ready_s, START_S)
 
     def stopwatch(self, *children):
         return gauges.Stopwatch(*(child.process.pid for child in children if child.process))
@@ -164,13 +164,13 @@ class Fleet(Rig):
 
     def _start(self, robots, bridges, robot_flags):
         (self.folder / "profile.json").write_text(json.dumps(tracer.PROFILE))
-        self.port = _lasting_port()
+        self.port = lasting_port()
         self.address = f"tcp://127.0.0.1:{self.port}"
         node = ("node", "--kind", "tests.faults.tracer:TracerPolicy", "--keys", self.keys.path, "--pub-port", 0)
         self.server = self.child("node", *node, "--bind", self.address)
         self.bridges, self.callers, asks = [], [], {}
         for kind in bridges:
-            port = _lasting_port()
+            port = lasting_port()
             flags = ("--node", self.address, "--keys", self.bundle(kind, "service"), "--port", port, *token_flags(self))
             self.bridges.append(self.child(kind, "bridge", kind, *flags))
             asks[kind] = [callers.BRIDGES[kind](self, port) for _ in range(2)]
@@ -186,14 +186,14 @@ class Fleet(Rig):
         for kind, ask in [(kind, ask) for kind, both in asks.items() for ask in both]:
             self.callers.append(caller := callers.Caller(kind, 100 + len(self.callers), ask, self.ledger.accuse))
             self.callback(caller.close)
-        self._await_replies(0, _START_S)
+        self._await_replies(0, START_S)
         for robot in self.robots:  # last, and one by one: a robot gives up if its first frames are slow to arrive
             robot.child.start()
-            self.until(f"{robot.name} to start", robot.has_started, _START_S)
+            self.until(f"{robot.name} to start", robot.has_started, START_S)
         self.restore()
 
 
-def _lasting_port():
+def lasting_port():
     """Below the range of outgoing connections, one of which could take it while its server is dead."""
     while True:
         with socket.socket() as probe:

@@ -9,25 +9,30 @@ from pathlib import Path
 
 import click
 
-from tests.faults import faults, gauges, tracer, witness
+from tests.faults import cell_faults, faults, gauges, tracer, witness
+from tests.faults.cell import Cell
 from tests.faults.fleet import Fleet, HangError
 
 _CALM_S = 1.0
 _SHORT_S = 0.1, faults.SHORT_S - 0.3  # the node takes the rest to start
 _LONG_S = faults.LONG_S, faults.LONG_S + 2
+_DECK = (*faults.FAULTS, faults.killed_node, *cell_faults.FAULTS)
 
 
-def soak(fleet, seconds, choice):
+def soak(fleet, cell, seconds, choice):
     """Faults are dealt from a shuffled deck, so that each comes up. Returns the load average at each."""
     started_s, deck, loads = tracer.now_s(), [], []
     while (done := (tracer.now_s() - started_s) / seconds) < 1:
-        deck = deck or choice.sample([*faults.FAULTS, faults.killed_node], len(faults.FAULTS) + 1)
+        deck = deck or choice.sample(_DECK, len(_DECK))
         if (fault := deck.pop()) in faults.KILLS and done > 0.6:
             continue  # a leak shows only in a process that lives on
         lengths_s = _LONG_S if choice.random() < 0.25 else _SHORT_S
-        faults.suffer(fleet, fault, choice.uniform(*lengths_s), choice)
-        fleet.wait(_CALM_S)
-        fleet.weigh()
+        if fault in cell_faults.FAULTS:
+            cell_faults.suffer(cell, fault, choice.uniform(*lengths_s), choice)
+        else:
+            faults.suffer(fleet, fault, choice.uniform(*lengths_s), choice)
+            fleet.wait(_CALM_S)
+            fleet.weigh()
         loads.append(os.getloadavg()[0])
         ledger = fleet.ledger
         click.echo(f"{tracer.now_s():7.1f} s  {ledger.during}; violations so far: {len(ledger.violations)}", err=True)
@@ -55,18 +60,19 @@ def holdings_lines(fleet):
 @click.option("--seed", type=int, default=0, help="Decides the faults, their order and their lengths.")
 @click.option("--out", type=click.Path(path_type=Path), metavar="DIR", help="A new folder to keep the logs in.")
 def main(minutes, seed, out):
-    """Run a node, its bridges and four robots through random faults."""
+    """Run a node, its bridges and five robots through random faults."""
     if out and out.exists():
         raise click.BadParameter(f"{out} exists already", param_hint="--out")
     with tempfile.TemporaryDirectory() as temporary:
         (folder := (out or Path(temporary)).absolute()).mkdir(parents=True, exist_ok=True)
-        with Fleet(folder) as fleet:
+        with Fleet(folder) as fleet, Cell(folder / "cell", fleet.ledger) as cell:
             ledger, loads = fleet.ledger, [os.getloadavg()[0]]
             try:
-                loads = soak(fleet, minutes * 60, random.Random(seed))
+                loads = soak(fleet, cell, minutes * 60, random.Random(seed))
             except HangError as error:
                 ledger.accuse("hang", str(error))
             else:
+                cell.shut_down()
                 fleet.shut_down()
     pulses = [robot.said["pulse"] for robot in fleet.robots]
     ledger.counts["actions executed"] = sum(pulse["actions"] for pulse in pulses)
