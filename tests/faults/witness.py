@@ -59,7 +59,8 @@ class Witness:
 
 
 class _Observer:
-    def __init__(self, loop, trace):
+    def __init__(self, robot, trace):
+        loop, self._nodes = robot.loop, robot.policy.nodes
         self._loop, self._say = loop, partial(tracer.report, trace)
         self._witness = Witness(loop.driver.number, self._say)
         self._pulse_s = 0.0
@@ -68,7 +69,7 @@ class _Observer:
 
     def __call__(self, tick):
         witness, driver = self._witness, self._loop.driver
-        description = self._loop.nodes.bus.description
+        description = self._nodes.bus.description
         if description and description.status == "ready" and description.node != self._node:
             self._node, self._chunks_from_node = description.node, 0
             self._say(what="connected")
@@ -107,12 +108,13 @@ class _Observer:
 
 def attend_every_loop(trace):
     """So that the robot is the real `nori-bus robot` command, with one more observer."""
-    from nori_bus.robot.control.loop import Loop
+    from nori_bus.robot import app
 
-    construct = Loop.__init__
+    build = app.build
 
-    def attended(loop, *arguments, **options):
-        construct(loop, *arguments, **options)
-        loop.observers.append(_Observer(loop, trace))
+    def attended(*arguments, **options):
+        robot = build(*arguments, **options)
+        robot.loop.listeners.append(_Observer(robot, trace))
+        return robot
 
-    Loop.__init__ = attended
+    app.build = attended
