@@ -3,6 +3,7 @@
 Whatever the bytes, decoding gives a checked message or raises a BusError.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, get_args
 
@@ -10,7 +11,7 @@ import msgpack
 import msgspec
 import numpy as np
 
-from nori_bus.errors import BusError, printable, suggestion
+from nori_bus.errors import BusError, Code, printable, suggestion
 from nori_bus.wire import limits
 from nori_bus.wire import messages as m
 from nori_bus.wire.arrays import as_floats, decode_array, encode_array
@@ -22,6 +23,8 @@ VERSION = 1
 UNDERSTOOD = (*get_args(Encoding), "unknown")
 
 Frame = bytes | memoryview
+
+_OVER_A_LIMIT = re.compile(rf"Expected `\w+` (of length <= |<= {limits.MAX_TIMEOUT_S})")  # in msgspec's words
 
 _TO_NODE: dict[str, type[msgspec.Struct]] = {
     **dict.fromkeys(ABILITIES, m.Call),
@@ -143,6 +146,8 @@ def _unpack(header: Frame) -> dict[str, Any]:
     except msgpack.StackError:
         raise _too_deep() from None
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
+        if "exceeds max_" in str(error) and len(header) > limits.MAX_ITEMS:  # a shorter header is only lying
+            raise BusError("too_large", f"a list or map has over {limits.MAX_ITEMS} items") from None
         raise BusError("bad_request", f"the header is not usable msgpack: {printable(str(error), 200)}") from None
     if not isinstance(fields, dict):
         raise BusError("bad_request", "the header must be a msgpack map, with `v` and `op`")
@@ -181,7 +186,8 @@ def _build(
     try:
         return msgspec.convert({**fields, "ability": op}, kinds[op], dec_hook=_Attachments(frames))
     except msgspec.ValidationError as error:
-        raise BusError("bad_request", f"{op}: {printable(str(error), 300)}") from None
+        code: Code = "too_large" if _OVER_A_LIMIT.match(str(error)) else "bad_request"
+        raise BusError(code, f"{op}: {printable(str(error), 300)}") from None
 
 
 class _ImageHeader(msgspec.Struct):
