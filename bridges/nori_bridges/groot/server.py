@@ -16,7 +16,7 @@ from nori_bridges.serving.tokens import Token
 from nori_bus import BusError
 from nori_bus.addresses import Address
 from nori_bus.errors import printable
-from nori_bus.overrun import OverrunWatch
+from nori_bus.node.transport.overrun import OverrunWatch
 from nori_bus.sockets import POLLIN, Socket, receive_now, send_now
 from nori_bus.wire.limits import MAX_MESSAGE_BYTES
 

@@ -18,7 +18,7 @@ from nori_bridges.serving.server import WebServer
 from nori_bus.addresses import Address
 from nori_bus.errors import BusError, printable
 from nori_bus.keys.folder import KeyFolder
-from nori_bus.node.process import NodeProcess
+from nori_bus.launch.node import NodeProcess
 from nori_bus.plugins import ADAPTERS
 
 log = logging.getLogger(__name__)
