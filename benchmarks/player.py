@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import click
 import numpy as np
+from msgspec.structs import replace
 
 from benchmarks.virtual import Clock, VirtualNodes
 from nori_bus.cli.options import adapter_settings, model_options
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.runner import Runner
 from nori_bus.robot.config.binding import Arm
+from nori_bus.robot.config.profile import Profile, load_profile
 from nori_bus.robot.control.tick import Tick
 from nori_bus.robot.sources.player import Playback, Player
 from nori_bus.sim import POLICY
@@ -47,22 +49,29 @@ class Score(NamedTuple):
     jolt_deg: float  # the most that a step sent to the arm differs from the step before: the median episode's
 
 
+def _unsmoothed() -> Profile:
+    """The simulator's limits with none on acceleration, so that a jolt is the strategy's own."""
+    profile = load_profile("sim")
+    joints = {joint: replace(limits, max_acceleration=None) for joint, limits in profile.joints.items()}
+    return replace(profile, joints=joints)
+
+
 def measure(runner: Runner, strategy: str, delay_ms: float, episodes: int) -> Score:
     player_type, playback = STRATEGIES[strategy]
     clock, jitter = Clock(), random.Random(0)
     driver = SimDriver(target="drifting")
     driver.clock = clock
     nodes = VirtualNodes(runner, clock, lambda: (delay_ms + jitter.uniform(0, JITTER_MS)) / 1e3)
-    loop = nodes.loop(driver, [Arm()], playback)
-    loop.pilot.sessions[""].player = player_type(playback)
+    robot = nodes.robot(driver, [Arm()], playback, _unsmoothed())
+    robot.policy.arms[""].player = player_type(playback)
     times_s, jolts_deg = [], []
     for _ in range(episodes):
         ticks: list[Tick] = []
-        loop.observers = [ticks.append]
-        if (time_s := play_episode(loop, driver)) is not None:
+        robot.loop.listeners[1:] = [ticks.append]
+        if (time_s := play_episode(robot, driver)) is not None:
             times_s.append(time_s)
         jolts_deg.append(np.abs(np.diff([list(tick.sent.values()) for tick in ticks], n=2, axis=0)).max())
-    report = loop.pilot.report
+    report = robot.loop.report
     return Score(
         100 * len(times_s) / episodes,
         statistics.median(times_s or [float("nan")]),

@@ -25,9 +25,13 @@ def send_now(sock: Socket, frames: Sequence[Frame]) -> None:
 
 
 def receive_now(sock: Socket, max_frames: int) -> list[zmq.Frame] | None:
-    """The next message without a copy, or None. Frames past `max_frames` are thrown away."""
+    return receive(sock, max_frames, _DONT_WAIT)
+
+
+def receive(sock: Socket, max_frames: int, flags: int = 0) -> list[zmq.Frame] | None:
+    """The next message without a copy, or None at the socket's time-out. Frames past `max_frames` are thrown away."""
     try:
-        frame = sock.recv(_DONT_WAIT, copy=False)
+        frame = sock.recv(flags, copy=False)
     except zmq.Again:
         return None
     frames = [frame]

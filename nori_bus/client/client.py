@@ -4,6 +4,7 @@ import os
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,19 +12,22 @@ import zmq
 from msgspec.structs import replace
 
 from nori_bus import addresses
-from nori_bus.client.caller import AnswerT, Caller, Deadline
+from nori_bus.client.caller import AnswerT, Caller
 from nori_bus.client.connection import Destination
 from nori_bus.client.control import Control
+from nori_bus.client.deadline import Deadline
 from nori_bus.client.inputs import ImagesLike, StateLike, to_inputs, to_state
 from nori_bus.client.latch import Latch
 from nori_bus.client.link import Link
 from nori_bus.client.publisher import Publisher
+from nori_bus.client.route import Route
 from nori_bus.client.subscription import Subscriber, Subscription
 from nori_bus.errors import BusError
 from nori_bus.keys.access import ANYONE
 from nori_bus.keys.folder import Credentials
 from nori_bus.wire import messages as m
 from nori_bus.wire import topics
+from nori_bus.wire.codec import UNDERSTOOD
 from nori_bus.wire.images import JPEG_QUALITY, Encoding, Image, ImageLike, shrunk
 from nori_bus.wire.limits import MAX_TIMEOUT_S
 from nori_bus.wire.meta import Meta
@@ -51,12 +55,14 @@ class Client:
         self.address = str(node)
         self.robot = topics.check_name(robot or (credentials or ANYONE).name, "robot")
         self._link = Link(Destination(zmq.Context(), node, credentials))
+        self._route = self._link.destination.route
         self._control = Control(self.robot)
         self._publisher = Publisher(self._control)
         self.sender = self._publisher.sender  # as in `Source.sender`: tells our own messages from another's
-        self._caller = Caller(self._link)
         self._link.add(self._control)
         self._link.add(self._publisher)
+        self._link.chores.append(partial(_follow_round_trip, self._control, self._route))
+        self._caller = Caller(self._link)
         self._close = weakref.finalize(self, _shut_down, self._link, self._publisher, self._caller, os.getpid())
 
     def close(self) -> None:
@@ -81,38 +87,52 @@ class Client:
         """Whether, since `obey` and on the present connection, the node has said what this robot's orders are."""
         return self._control.has_orders
 
+    @property
+    def link_error(self) -> BusError | None:
+        """Why the node is out of reach. None while it is not, and until the first attempt has ended."""
+        return self._control.failure if self._route.address else self._route.failure
+
+    @property
+    def round_trip_s(self) -> float | None:
+        """Of the latest ping. None while the node is out of reach."""
+        return self._control.clock.last_round_trip_s
+
     def describe(self, timeout_s: float = 5.0) -> m.Description:
-        return self._caller.ask(m.Describe, m.Description, Deadline(timeout_s))
+        return self._inquire(m.Describe, m.Description, Deadline(timeout_s, self._route))
 
     def ping(self, timeout_s: float = 5.0) -> m.Pong:
         """The node's status and monotonic clock: the least that a round trip can carry."""
-        return self._caller.ask(m.Ping, m.Pong, Deadline(timeout_s))
+        return self._inquire(m.Ping, m.Pong, Deadline(timeout_s, self._route))
 
     def stats(self, timeout_s: float = 5.0) -> m.Statistics:
         """The node's queue, and the topics and calls of each robot that this key may read."""
-        return self._caller.ask(m.Stats, m.Statistics, Deadline(timeout_s))
+        return self._inquire(m.Stats, m.Statistics, Deadline(timeout_s, self._route))
 
     def wait_ready(self, timeout_s: float = 60.0) -> Meta:
         """Wait until the model is warm and topics get through. Wrong keys and a failed load raise at once."""
-        deadline = Deadline(min(timeout_s, MAX_TIMEOUT_S))
+        deadline = Deadline(min(timeout_s, MAX_TIMEOUT_S), self._route)
         while True:
             try:
-                description = self._caller.ask(m.Describe, m.Description, deadline)
+                description = self._inquire(m.Describe, m.Description, deadline)
             except BusError as error:
-                if error.retryable and deadline.left_s > 4 * _READY_POLL_S:
+                if error.retryable and deadline.left_at_node_s > 4 * _READY_POLL_S:
                     continue  # the node went away in mid-request, and may come back
                 raise
             if description.status == "error":
                 raise BusError("load_failed", f"the node could not load {description.kind}: {description.error}")
             if description.role == "robot" and description.key != self.robot:
                 raise BusError("forbidden", f"the robot key {description.key} cannot stand for robot {self.robot}")
-            if description.meta and self._link.wait_for(self._is_linked, min(deadline.left_s, 1.0)):
-                return description.meta
-            if deadline.left_s <= 2 * _READY_POLL_S:
-                if description.meta:
+            meta = description.meta if description.status == "ready" else None
+            if meta and self._link.wait_for(self._is_linked, min(deadline.left_s, 1.0 + 2 * self._route.round_trip_s)):
+                return meta
+            if deadline.left_at_node_s <= 2 * _READY_POLL_S:
+                if meta:
                     raise self._control.failure or BusError("timeout", f"topics did not connect in {timeout_s:g} s")
                 raise BusError("loading", f"the node is still loading {description.kind} after {timeout_s:g} s")
             time.sleep(_READY_POLL_S)
+
+    def _inquire(self, kind: type[m.Inquiry], expected: type[AnswerT], deadline: Deadline) -> AnswerT:
+        return self._caller.ask(partial(kind, understands=UNDERSTOOD), expected, deadline)
 
     def _is_linked(self) -> bool:
         control = self._control
@@ -159,11 +179,13 @@ class Client:
             raise BusError("bad_request", "a subscription needs at least one topic, and a depth of at least 1")
         for pattern in patterns:
             topics.check_pattern(pattern)
-        deadline = Deadline(timeout_s)
-        self._caller.ask(m.Describe, m.Description, deadline)  # says why, if the node cannot be reached
+        deadline = Deadline(timeout_s, self._route)
+        self._inquire(m.Describe, m.Description, deadline)  # says why, if the node cannot be reached
         subscriber = Subscriber(patterns, depth)
         self._link.add(subscriber)
-        self._link.wait_for(lambda: subscriber.is_confirmed or subscriber.refusal, deadline.left_s)
+        self._link.wait_for(
+            lambda: subscriber.is_confirmed or subscriber.refusal, deadline.left_s + self._route.connecting_s
+        )
         if not subscriber.is_confirmed:
             error = (
                 subscriber.refusal or subscriber.failure or BusError("timeout", f"no subscription in {timeout_s:g} s")
@@ -264,8 +286,9 @@ class Client:
         return self._call(call, m.Chunk, deadline) if call.ability == "act" else self._call(call, m.Result, deadline)
 
     def reset(self, session: str = "", timeout_s: float = 5.0) -> None:
-        """Start a new episode: the session's open calls, history and memory are dropped."""
-        self._caller.ask(lambda: m.Reset(robot=self.robot, session=session), m.Done, Deadline(timeout_s))
+        """Start a new episode: the session's open calls, history and memory are dropped, and silent topics too."""
+        self._caller.ask(lambda: m.Reset(robot=self.robot, session=session), m.Done, Deadline(timeout_s, self._route))
+        self._publisher.forget_silent_topics()
 
     def _call(
         self,
@@ -313,10 +336,10 @@ class Client:
     def _command(
         self, action: Literal["stop", "resume", "task"], robots: Sequence[str], text: str, timeout_s: float
     ) -> m.Receipt:
-        deadline = Deadline(timeout_s)
+        deadline = Deadline(timeout_s, self._route)
 
         def command() -> m.Command:  # the node gives up on silent robots in time to say who they are
-            wait_s = min(max(deadline.left_s, 0.0) * 0.75, 60.0)
+            wait_s = min(max(deadline.left_at_node_s, 0.0) * 0.75, 60.0)
             return m.Command(action=action, robots=list(robots), text=text, timeout_s=wait_s)
 
         return self._caller.ask(command, m.Receipt, deadline)
@@ -332,6 +355,11 @@ def _credentials(node: addresses.Address, keys: str | os.PathLike[str] | None, i
     folder = addresses.default_keys()
     has_no_keys = not folder.exists() and not os.environ.get(addresses.KEYS_VARIABLE)
     return None if has_no_keys and addresses.is_loopback(node.host) else Credentials.read(folder)
+
+
+def _follow_round_trip(control: Control, route: Route, now_s: float) -> None:
+    if (round_trip_s := control.clock.last_round_trip_s) is not None:
+        route.note_round_trip(round_trip_s)
 
 
 def _shut_down(link: Link, publisher: Publisher, caller: Caller, owner_pid: int) -> None:

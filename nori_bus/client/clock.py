@@ -19,6 +19,7 @@ class ClockOffset:
         self._samples: deque[_Sample] = deque(maxlen=_SAMPLES)
         self.offset_s: float | None = None
         self.round_trip_s: float | None = None
+        self.last_round_trip_s: float | None = None
 
     def add(self, sent_s: float, node_s: float, received_s: float) -> None:
         new = _Sample(received_s - sent_s, node_s - (sent_s + received_s) / 2)
@@ -26,6 +27,7 @@ class ClockOffset:
             self._samples.clear()  # a clock jumped, as it does when a laptop sleeps
         self._samples.append(new)
         self.round_trip_s, self.offset_s = min(self._samples)
+        self.last_round_trip_s = new.round_trip_s
 
 
 def _contradict(one: _Sample, other: _Sample) -> bool:

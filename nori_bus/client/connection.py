@@ -4,9 +4,7 @@ ZeroMQ would reconnect behind our back and deliver an outage's backlog to the re
 connection that fails is thrown away with all that it held, and says why it failed.
 """
 
-import threading
 import time
-from dataclasses import dataclass, field
 from itertools import count
 
 import msgspec
@@ -14,12 +12,15 @@ import zmq
 from zmq.utils.monitor import parse_monitor_message
 
 from nori_bus.addresses import Address
+from nori_bus.client.route import Route
 from nori_bus.errors import BusError
 from nori_bus.keys.folder import Credentials
-from nori_bus.sockets import Socket, receive_now, send_now
+from nori_bus.sockets import Socket, readable, receive, receive_now, send_now
 from nori_bus.wire import codec, limits
 
-DIAL_TIMEOUT_S = 3.0
+MAX_QUEUED_MESSAGES = 4096
+_DIAL_TIMEOUT_S = 3.0  # and what the route allows
+_RECEIVE_TIMEOUT_MS = 50
 _HEARTBEAT_INTERVAL_MS = 500
 _HEARTBEAT_TIMEOUT_MS = 1500
 
@@ -35,12 +36,11 @@ _WATCHED = (
 _monitor_numbers = count()
 
 
-@dataclass(frozen=True)
 class Destination:
-    context: zmq.Context[Socket]
-    address: Address
-    credentials: Credentials | None
-    was_reached: threading.Event = field(default_factory=threading.Event)
+    def __init__(self, context: zmq.Context[Socket], address: Address, credentials: Credentials | None) -> None:
+        self.context, self.address, self.credentials = context, address, credentials
+        self.route = Route(address)
+        self.was_reached = False
 
 
 class Connection:
@@ -49,7 +49,7 @@ class Connection:
     def __init__(self, destination: Destination, *, heartbeat: bool = False) -> None:
         self.is_up = False
         self._destination = destination
-        self._dial_deadline_s = time.monotonic() + DIAL_TIMEOUT_S
+        self._dialled, self._dialled_s = destination.route.address, time.monotonic()
         try:
             self.socket = destination.context.socket(zmq.DEALER)
         except zmq.ZMQError as error:
@@ -67,8 +67,10 @@ class Connection:
             if event != _Event.HANDSHAKE_SUCCEEDED:
                 raise self._failure(event)
             self.is_up = True
-            self._destination.was_reached.set()
-        if not self.is_up and time.monotonic() > self._dial_deadline_s:
+            self._destination.was_reached = True
+        route = self._destination.route
+        is_overdue = time.monotonic() - self._dialled_s > _DIAL_TIMEOUT_S + route.connecting_s
+        if not self.is_up and (is_overdue or self._dialled != route.address):
             raise self._failure(_Event.CLOSED)
 
     def send(self, frames: list[codec.Frame]) -> None:
@@ -78,8 +80,13 @@ class Connection:
             raise self._failure(_Event.DISCONNECTED) from None
 
     def receive(self) -> msgspec.Struct | None:
-        frames = receive_now(self.socket, limits.MAX_IMAGES + 1)
-        return codec.decode_at_client([memoryview(frame) for frame in frames]) if frames else None  # type: ignore[arg-type]
+        return _decode(receive_now(self.socket, limits.MAX_IMAGES + 1))
+
+    def receive_soon(self, within_s: float) -> msgspec.Struct | None:
+        """It waits 50 ms at most, so that its caller can look up. A receive that blocks wakes sooner than a poll."""
+        if within_s * 1e3 > _RECEIVE_TIMEOUT_MS:
+            return _decode(receive(self.socket, limits.MAX_IMAGES + 1))
+        return self.receive() if readable([self.socket], within_s) else None
 
     def close(self, linger_ms: int = 0) -> None:
         if hasattr(self, "monitor"):
@@ -88,13 +95,17 @@ class Connection:
         self.socket.close(linger=linger_ms)
 
     def _dial(self, heartbeat: bool) -> None:
-        sock, address, credentials = self.socket, self._destination.address, self._destination.credentials
-        sock.linger = 0
+        sock, address, credentials = self.socket, self._dialled, self._destination.credentials
+        assert address, "a route with no address cannot be dialled"
+        sock.linger, sock.rcvtimeo, sock.sndhwm = 0, _RECEIVE_TIMEOUT_MS, 2 * MAX_QUEUED_MESSAGES
         sock.reconnect_ivl = -1
         sock.ipv6 = address.is_ipv6
         sock.maxmsgsize = limits.MAX_MESSAGE_BYTES
+        # So that no router on the way forgets a spare connection.
+        sock.tcp_keepalive, sock.tcp_keepalive_idle, sock.tcp_keepalive_intvl, sock.tcp_keepalive_cnt = 1, 10, 5, 3
         if heartbeat:  # libzmq answers these itself, however busy the node's Python is
-            sock.heartbeat_ivl, sock.heartbeat_timeout = _HEARTBEAT_INTERVAL_MS, _HEARTBEAT_TIMEOUT_MS
+            sock.heartbeat_ivl = _HEARTBEAT_INTERVAL_MS
+            sock.heartbeat_timeout = _HEARTBEAT_TIMEOUT_MS + int(self._destination.route.round_trip_s * 1e3)
         if credentials:
             sock.curve_publickey = credentials.public_key.encode()
             sock.curve_secretkey = credentials.secret_key.encode()
@@ -117,11 +128,17 @@ class Connection:
                 "unreachable",
                 f"nothing answers at {address}: check that the node runs, its --bind, and the firewall",
             )
-        if event != _Event.HANDSHAKE_FAILED_PROTOCOL and self._destination.was_reached.is_set():
+        if event != _Event.HANDSHAKE_FAILED_PROTOCOL and not self._destination.route.is_greeting:
             return BusError(
                 "unreachable",
-                f"{address} hung up in the handshake, though these keys worked before: the node is away behind a "
-                "port forward, or has new keys",
+                f"{address} takes connections, but no node answers on them: if it is a port forward such as "
+                "`ssh -L`, check that the node runs at its far end",
+            )
+        if event != _Event.HANDSHAKE_FAILED_PROTOCOL and self._destination.was_reached:
+            return BusError(
+                "unreachable",
+                f"{address} hung up in the handshake, though these keys worked before: the node is restarting, or "
+                "has new keys",
             )
         if not credentials:
             return BusError(
@@ -138,3 +155,7 @@ class Connection:
             f"{address} hung up in the handshake: node.key in this key folder is another node's, or else that node "
             "runs with --insecure",
         )
+
+
+def _decode(frames: list[zmq.Frame] | None) -> msgspec.Struct | None:
+    return codec.decode_at_client([memoryview(frame) for frame in frames]) if frames else None  # type: ignore[arg-type]

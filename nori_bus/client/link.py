@@ -15,7 +15,7 @@ from nori_bus.wire import codec
 
 log = logging.getLogger(__name__)
 
-REDIAL_AFTER_S = 0.1
+_REDIAL_AFTER_S = 0.1
 _REDIAL_AFTER_REFUSAL_S = 0.5
 _MAX_SLEEP_S = 0.25
 _MESSAGES_PER_TURN = 256
@@ -36,6 +36,7 @@ class Channel:
         self.is_finished = False
         self.failure: BusError | None = None
         self.dial_at_s = 0.0
+        self.due_s = math.inf  # when it wants a turn
 
     def send(self, message: msgspec.Struct) -> None:
         assert self.connection
@@ -55,10 +56,12 @@ class Link:
     def __init__(self, destination: Destination) -> None:
         self.destination = destination
         self.outages = 0  # a connection dialled before the last one is not trusted
+        self.chores: list[Callable[[float], None]] = []  # run after each turn, with the time
         self._channels: list[Channel] = []
         self._changed = threading.Condition()
         self._doorbell = Doorbell()
         self._closing = False
+        destination.route.on_change = self.wake
         self._thread = threading.Thread(target=self._run, name="nori-bus-link", daemon=True)
         self._thread.start()
 
@@ -85,18 +88,23 @@ class Link:
 
     def _run(self) -> None:
         ready: list[Socket | int] = []
+        route = self.destination.route
         try:
+            route.explore()
             while not self._closing:
                 if self._doorbell.fd in ready:
                     self._doorbell.silence()
                 sources: list[Socket | int] = [self._doorbell.fd]
                 wake_s = math.inf
-                for channel in list(self._channels):
+                if not (has_address := route.address is not None):
+                    route.explore()
+                for channel in list(self._channels) if has_address else ():
                     self._turn(channel, ready)
                     if channel.connection:
                         sources += (channel.connection.socket, channel.connection.monitor)
-                    else:
-                        wake_s = min(wake_s, channel.dial_at_s)
+                    wake_s = min(wake_s, channel.due_s if channel.connection else channel.dial_at_s)
+                for chore in self.chores:
+                    chore(time.monotonic())
                 with self._changed:
                     self._changed.notify_all()
                 ready = readable(sources, min(wake_s - time.monotonic(), _MAX_SLEEP_S))
@@ -139,6 +147,8 @@ class Link:
         channel.on_turn(time.monotonic())
 
     def _fail(self, channel: Channel, error: BusError) -> None:
+        if channel.heartbeat or not channel.is_up:
+            self.destination.route.explore()
         # Only one connection has heartbeats, since they would cut a slow frame short. Its loss is everyone's.
         if channel.heartbeat and channel.is_up:
             self.outages += 1
@@ -150,5 +160,6 @@ class Link:
         if channel.connection:
             channel.connection.close(linger_ms if channel.is_up else 0)
         channel.connection, channel.is_up, channel.failure = None, False, error.with_traceback(None)
-        channel.dial_at_s = time.monotonic() + (REDIAL_AFTER_S if error.retryable else _REDIAL_AFTER_REFUSAL_S)
+        channel.dial_at_s = time.monotonic() + (_REDIAL_AFTER_S if error.retryable else _REDIAL_AFTER_REFUSAL_S)
+        channel.due_s = math.inf
         channel.on_down()

@@ -1,28 +1,29 @@
 """Topics out of a client. Any thread may hand a message over; none of them ever waits for the network."""
 
 import logging
-import math
 import secrets
 import threading
 import time
-from collections import deque
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from nori_bus.client.connection import MAX_QUEUED_MESSAGES
 from nori_bus.client.control import Control
+from nori_bus.client.flow import Flow
 from nori_bus.client.link import Channel
-from nori_bus.client.window import Window
 from nori_bus.errors import BusError, printable
+from nori_bus.throttle import Throttle
 from nori_bus.wire import codec, topics
 from nori_bus.wire.images import Image
-from nori_bus.wire.messages import Ack, Failure, Message, State
+from nori_bus.wire.messages import Ack, Failure, Message, Pong, State
 from nori_bus.wire.outbox import Outbox
 
 log = logging.getLogger(__name__)
 
 _BACKLOG_KEPT_S = 0.5
+_SILENT_AFTER_S = 0.25
 _ACK_PATIENCE_S = 5.0
 _SLOWEST_BYTES_PER_S = 50_000
 _WARNING_INTERVAL_S = 5.0
@@ -34,13 +35,13 @@ class Publisher(Channel):
         self.sender = secrets.token_hex(8)
         self._control = control
         self._lock = threading.Lock()
-        self._window = Window()
-        self._outbox = Outbox(self._window.size_bytes)
-        self._sent_s: deque[float] = deque()  # of each message whose acknowledgement is awaited
+        self._outbox = Outbox(0, MAX_QUEUED_MESSAGES)
+        self._flow: Flow | None = None
         self._last_seq: dict[str, int] = {}
         self._marks: dict[str, int] = {}
+        self._marked_s: dict[str, float] = {}
         self._progress_s = 0.0
-        self._warned_s = -math.inf
+        self._warnings = Throttle(_WARNING_INTERVAL_S)
 
     def put(
         self,
@@ -67,7 +68,7 @@ class Publisher(Channel):
         with self._lock:
             message.seq = self._last_seq[topic] = self._last_seq.get(topic, 0) + 1
             if image or state:
-                self._marks[topic] = message.seq
+                self._marks[topic], self._marked_s[topic] = message.seq, now_s
             self._outbox.put(message, codec.size_bytes(frames))
         return message.seq
 
@@ -75,13 +76,20 @@ class Publisher(Channel):
         with self._lock:
             return dict(self._marks)
 
+    def forget_silent_topics(self) -> None:
+        """Calls stop awaiting topics on which nothing is on its way, such as an unplugged camera's."""
+        silent_since_s = time.monotonic() - _SILENT_AFTER_S - (self._control.clock.last_round_trip_s or 0.0)
+        with self._lock:
+            for topic, marked_s in list(self._marked_s.items()):
+                if marked_s < silent_since_s and not self._outbox.holds(topic):
+                    del self._marks[topic], self._marked_s[topic]
+
     def is_drained(self) -> bool:
         with self._lock:
             return not self._outbox
 
     def on_up(self, now_s: float) -> None:
-        self._window = Window()
-        self._sent_s.clear()
+        self._flow = None
         with self._lock:
             self._outbox.start_over(now_s - _BACKLOG_KEPT_S)
 
@@ -89,25 +97,22 @@ class Publisher(Channel):
         offset_s, round_trip_s = self._control.clock.offset_s, self._control.clock.round_trip_s
         if offset_s is None or round_trip_s is None:
             return
-        self._window.note_round_trip(round_trip_s)
+        self._flow = self._flow or Flow(self._outbox, round_trip_s)
         with self._lock:
-            self._outbox.window_bytes = self._window.open_bytes(self._sent_s[0] if self._sent_s else now_s, now_s)
             if not self._outbox.awaited_acks:
                 self._progress_s = now_s
-            messages = self._outbox.take()
+            messages, self.due_s = self._flow.take(now_s, offset_s), self._flow.due_s(now_s)
         for message in messages:
-            self.send(replace(message, offset_s=offset_s))
-            if message.ack:
-                self._sent_s.append(now_s)
+            self.send(replace(message, offset_s=offset_s) if isinstance(message, Message) else message)
         if now_s - self._progress_s > _ACK_PATIENCE_S + self._outbox.in_flight_bytes / _SLOWEST_BYTES_PER_S:
             raise BusError("unreachable", "the node has stopped acknowledging topic messages")
 
     def on_message(self, message: msgspec.Struct, now_s: float) -> None:
-        if isinstance(message, Ack) and self._sent_s:
+        if isinstance(message, Ack) and self._flow:
             self._progress_s = now_s
             with self._lock:
-                size_bytes = self._outbox.acknowledge()
-            self._window.note_delivery(size_bytes, self._sent_s.popleft(), now_s)
-        elif isinstance(message, Failure) and now_s - self._warned_s >= _WARNING_INTERVAL_S:
-            self._warned_s = now_s
+                self._flow.note_ack(now_s)
+        elif isinstance(message, Pong) and self._flow:
+            self._flow.note_pong(now_s)
+        elif isinstance(message, Failure) and self._warnings.allows(now_s):
             log.warning("the node refused a topic message: %s", printable(message.message))

@@ -10,7 +10,8 @@ import msgspec
 
 from nori_bus.client.link import Channel
 from nori_bus.errors import BusError, listing
-from nori_bus.wire.messages import Ack, CallRecord, Done, Failure, Message, Subscribe
+from nori_bus.wire.codec import UNDERSTOOD
+from nori_bus.wire.messages import Ack, CallRecord, Done, Failure, Message, Subscribe, Unknown
 
 _RENEW_INTERVAL_S = 2.0
 _SILENCE_LIMIT_S = 15.0
@@ -115,7 +116,9 @@ class Subscriber(Channel):
         self.is_confirmed = False
         self.refusal: BusError | None = None
         self._request = Subscribe(
-            topics=list(patterns), window_bytes=_LIVE_WINDOW_BYTES if depth == 1 else _DEEP_WINDOW_BYTES
+            topics=list(patterns),
+            window_bytes=_LIVE_WINDOW_BYTES if depth == 1 else _DEEP_WINDOW_BYTES,
+            understands=UNDERSTOOD,
         )
         self._renew_s = self._heard_s = -math.inf
 
@@ -131,9 +134,9 @@ class Subscriber(Channel):
 
     def on_message(self, message: msgspec.Struct, now_s: float) -> None:
         self._heard_s = now_s
+        if isinstance(message, Message | Unknown) and message.ack:
+            self.send(Ack())
         if isinstance(message, Message):
-            if message.ack:
-                self.send(Ack())
             self.subscription._put(message)
         elif isinstance(message, Done):
             self.is_confirmed = True

@@ -17,7 +17,6 @@ from nori_bus.wire.messages import Message
 MAX_HELD_PER_TOPIC = 256
 MAX_HELD_BYTES = 2**26
 MAX_HELD_TOPICS = 4096
-_MAX_IN_FLIGHT = 256  # below the sockets' high-water marks
 _ACK_EVERY = 16
 _SMALL_BYTES = 4096
 _OVERRUN = 8
@@ -36,18 +35,26 @@ class _Sent(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, window_bytes: int) -> None:
+    def __init__(self, window_bytes: int, max_in_flight: int = 256) -> None:
+        """`max_in_flight`, in messages, must be below the socket's high-water mark."""
         self.window_bytes = window_bytes
+        self._max_in_flight = max_in_flight
         self._turns = count()
         self._held: dict[str, deque[_Held]] = {}
         self._held_bytes = 0
         self._in_flight: deque[_Sent] = deque()
         self.in_flight_bytes = 0
         self.awaited_acks = 0
-        self._since_ack_request = 0
+        self._since_ack_request = self._unasked_bytes = 0
 
     def __len__(self) -> int:
         return sum(map(len, self._held.values()))
+
+    def __bool__(self) -> bool:
+        return bool(self._held)
+
+    def holds(self, topic: str) -> bool:
+        return topic in self._held
 
     def put(self, message: Message, size_bytes: int) -> None:
         queue = self._held.setdefault(message.topic, deque())
@@ -63,18 +70,19 @@ class Outbox:
     def take(self) -> list[Message]:
         """What may be sent now, oldest first. It counts as in flight from here on."""
         taken = []
-        while len(self._in_flight) < _MAX_IN_FLIGHT and (topic := self._next_topic()):
+        while len(self._in_flight) < self._max_in_flight and (topic := self._next_topic()):
             _, message, size_bytes = self._pop(topic)
             self.in_flight_bytes += size_bytes
             self._since_ack_request += 1
+            self._unasked_bytes += size_bytes
             wants_ack = (
-                size_bytes > _SMALL_BYTES
+                self._unasked_bytes > _SMALL_BYTES
                 or self._since_ack_request >= _ACK_EVERY
                 or self.in_flight_bytes >= self.window_bytes
             )
             if wants_ack:
                 self.awaited_acks += 1
-                self._since_ack_request = 0
+                self._since_ack_request = self._unasked_bytes = 0
             self._in_flight.append(_Sent(topic, size_bytes, wants_ack))
             taken.append(replace(message, ack=wants_ack))
         return taken
@@ -92,7 +100,7 @@ class Outbox:
     def start_over(self, captured_after_s: float) -> None:
         """For a new connection: nothing is in flight, and of an outage's backlog only the newest stays."""
         self._in_flight.clear()
-        self.in_flight_bytes = self.awaited_acks = self._since_ack_request = 0
+        self.in_flight_bytes = self.awaited_acks = self._since_ack_request = self._unasked_bytes = 0
         for topic, queue in self._held.items():
             while len(queue) > 1 and queue[0].message.captured_s < captured_after_s:
                 self._pop(topic)

@@ -21,6 +21,7 @@ class Relay:
         self.accepted = 0  # connections so far
         self.overheard = bytearray()  # the first megabyte
         self._port = port
+        self._is_refusing = False
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.address = f"tcp://127.0.0.1:{self._listener.getsockname()[1]}"
         self._sockets = []
@@ -58,6 +59,15 @@ class Relay:
         finally:
             self.flow()
 
+    @contextlib.contextmanager
+    def refusing(self):
+        """The present connections work, and new ones are hung up on."""
+        self._is_refusing = True
+        try:
+            yield
+        finally:
+            self._is_refusing = False
+
     def __enter__(self):
         return self
 
@@ -72,14 +82,17 @@ class Relay:
             while True:
                 near, _ = self._listener.accept()
                 self.accepted += 1
+                if self._is_refusing:
+                    near.close()
+                    continue
                 try:
                     far = socket.create_connection(("127.0.0.1", self._port))
                 except OSError:
                     threading.Timer(self.round_trip_s, near.close).start()
                     continue
                 self._sockets += [near, far]
-                self._starts[near] = "up", time.monotonic() + self.round_trip_s
-                self._starts[far] = "down", time.monotonic() + 1.5 * self.round_trip_s
+                start_s = time.monotonic() + self.round_trip_s
+                self._starts.update({near: ("up", start_s), far: ("down", start_s)})
                 for source, sink in ((near, far), (far, near)):
                     sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._carry, args=(source, sink), daemon=True).start()
