@@ -20,6 +20,7 @@ from nori_bus.errors import BusError, printable
 from nori_bus.keys.folder import KeyFolder
 from nori_bus.launch.node import NodeProcess
 from nori_bus.plugins import ADAPTERS
+from nori_bus.readiness import announce
 
 log = logging.getLogger(__name__)
 
@@ -69,10 +70,12 @@ def model_from_variable(kind: str) -> str | None:
 
 def _follow(node: NodeProcess, server: WebServer) -> None:
     """Pass the node's log on. When the node dies we end too, so that whatever started us can start both again."""
-    is_alive = True
+    is_alive, stage = True, "listening"
     while is_alive:
         is_alive = node.process.poll() is None
         time.sleep(_LOOK_EVERY_S)
         while node.log:
             print("node:", node.log.popleft(), file=sys.stderr, flush=True)
+        if (reached := node.stage) != stage:
+            announce(stage := reached)
     server.stop()
