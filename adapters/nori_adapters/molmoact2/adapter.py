@@ -31,12 +31,15 @@ class MolmoAct2Adapter(Adapter):
         joint_offsets: tuple[float, ...] = (),
         trust_remote_code: bool = False,
         joints: tuple[str, ...] = (),
+        camera_order: tuple[str, ...] = (),
+        depth_reasoning: bool | None = None,
     ) -> None:
         if dtype == "auto" and (bf16 := from_variable("MOLMOACT_BF16", bool, None)) is not None:
             dtype = "bfloat16" if bf16 else "float32"
         self._device, self._dtype, self._trust_remote_code = device, dtype, trust_remote_code
         self._checkpoint = Checkpoint(required_model(model, "MOLMOACT_REPO", _DEFAULT_MODEL))
-        meta, own = read_contract(self._checkpoint, norm_tag or from_variable("MOLMOACT_NORM_TAG", str, None))
+        norm_tag = norm_tag or from_variable("MOLMOACT_NORM_TAG", str, None)
+        meta, own = read_contract(self._checkpoint, norm_tag, camera_order, depth_reasoning)
         self._map = self._state_map = JointMap(meta.dof, joint_scales, joint_offsets)
         if meta.state_dim != meta.dof:
             if joint_scales or joint_offsets:

@@ -1,5 +1,6 @@
 """What a MolmoAct2 checkpoint takes and gives under one norm tag."""
 
+import logging
 from typing import Any
 
 import msgspec
@@ -11,9 +12,16 @@ from nori_bus import Meta
 from nori_bus.errors import BusError, listing, printable, suggestion
 from nori_bus.foreign.robots import SO100_JOINTS, SO100_NORM_TAG, SO100_UNITS
 
+log = logging.getLogger(__name__)
+
 # What is known of the released SO-100/101 model. No other tag inherits it.
 _SO100 = Declared(chunk_hz=30.0, joints=SO100_JOINTS, units=SO100_UNITS)
-_CAMERAS = ("wrist", "third_person")
+# For Ai2's tags whose checkpoints may list no cameras: the order in which Ai2 feeds them.
+_CAMERAS = {
+    SO100_NORM_TAG: ("wrist", "third_person"),
+    "franka_droid": ("third_person", "wrist"),
+    "yam_dual_molmoact2": ("top", "left", "right"),
+}
 _MAX_IMAGES = 6
 
 
@@ -29,10 +37,17 @@ class _NormStats(msgspec.Struct):
     metadata_by_tag: dict[str, _Robot]
 
 
-def read_contract(checkpoint: Checkpoint, tag: str | None) -> tuple[Meta, Declared]:
+def read_contract(
+    checkpoint: Checkpoint, tag: str | None, cameras: tuple[str, ...], depth_reasoning: bool | None
+) -> tuple[Meta, Declared]:
     if checkpoint.kind != "molmoact2":
         raise checkpoint.wrong_type("an original MolmoAct2 one")
     config = checkpoint.config
+    if config.get("action_mode") == "discrete" or config.get("add_action_expert") is False:
+        raise checkpoint.refusal(
+            "gives its actions only as tokens (action_mode, add_action_expert), and this kind runs the action "
+            "expert; use a checkpoint whose action_mode is continuous or both"
+        )
     stats_name = config.get("norm_stats_filename", "norm_stats.json")
     if not checkpoint.has(stats_name):
         raise checkpoint.refusal(f"is missing its normalisation stats, {printable(stats_name)}")
@@ -43,7 +58,17 @@ def read_contract(checkpoint: Checkpoint, tag: str | None) -> tuple[Meta, Declar
     if not (training_range(action)[0] and training_range(state)[0]):
         raise checkpoint.refusal(f"is missing the normalisation stats of state or action for {printable(tag)}")
     state_min, state_max = training_range(state)
-    cameras = tuple(robot.camera_keys or _CAMERAS) if tag != SO100_NORM_TAG else _CAMERAS
+    usual_cameras = tuple(robot.camera_keys or _CAMERAS.get(tag, ()))
+    if not (cameras or usual_cameras):
+        log.warning(
+            "the norm tag %s lists no cameras, so images are taken only by position; to name them, in the order of "
+            "training, give --set camera_order=a,b,...",
+            printable(tag),
+        )
+    # What the operator chooses beyond the tag also changes the actions, and so the identity.
+    chosen = {"cameras": cameras} if cameras else {}
+    depth = {"depth_reasoning": True} if _reasons_in_depth(checkpoint, depth_reasoning) else {}
+    cameras = cameras or usual_cameras
     meta = Meta(
         horizon=robot.n_action_steps or robot.action_horizon or config.get("max_action_horizon", 30),
         dof=width_of(action),
@@ -55,12 +80,19 @@ def read_contract(checkpoint: Checkpoint, tag: str | None) -> tuple[Meta, Declar
         state_max=state_max,
         supports_rtc=config.get("n_obs_steps") == 1,  # else the chunk does not start at the sampler's first row
         source=checkpoint.source,
-        checkpoint=checkpoint.identity(tag, robot),
-        extra={"norm_tag": tag},
+        checkpoint=checkpoint.identity(tag, robot, *chosen.items(), *depth),
+        extra={"norm_tag": tag, **depth},
     )
     joints, state_names = _names(action), _names(state)
     own = Declared(joints=joints, state_names=state_names if state_names != joints else ())
     return meta, own.over(_SO100) if tag == SO100_NORM_TAG and meta.dof == len(_SO100.joints) else own
+
+
+def _reasons_in_depth(checkpoint: Checkpoint, wanted: bool | None) -> bool:
+    is_trained = bool(checkpoint.config.get("enable_depth_reasoning"))
+    if wanted and not is_trained:
+        raise BusError("bad_setting", "depth_reasoning needs a checkpoint that was trained with it, as MolmoAct2-Think")
+    return is_trained and wanted is not False
 
 
 def _names(stats: dict[str, Any]) -> tuple[str, ...]:

@@ -78,7 +78,11 @@ class Model:
                 num_steps=num_steps,
                 normalize_language=True,
                 enable_cuda_graph=cuda_graph,
+                enable_depth_reasoning="depth_reasoning" in self._meta.extra,
+                depth_cache=observation.memory.get("depth_cache"),
             )
+        if output.depth_cache:  # the next call redraws only the depth cells whose pixels have changed
+            observation.memory["depth_cache"] = output.depth_cache
         actions = output.actions.float().cpu().numpy().reshape(-1, self._meta.dof)
         return Prediction(actions, guidance=guidance, info={"num_steps": num_steps})
 

@@ -196,3 +196,71 @@ class Processor(processor_molmoact2.MolmoAct2Processor):
     def from_pretrained(cls, folder, **options):
         return processor_molmoact2._load_local_molmoact2_processor(folder)
 """
+
+
+def retagged(folder, tag, **fields):
+    with edited_json(folder / "norm_stats.json") as stats:
+        (robot,) = stats["metadata_by_tag"].values()
+        stats["metadata_by_tag"] = {tag: robot | fields}
+    return folder
+
+
+def test_cameras_are_the_checkpoints_then_ai2s_and_never_a_guess(copied, serve, logged):
+    folder = copied("original")
+    assert describe(retagged(folder, "franka_droid")).cameras == ("third_person", "wrist")
+    assert describe(retagged(folder, "yam_dual_molmoact2")).cameras == ("top", "left", "right")
+    assert describe(retagged(folder, NORM_TAG, camera_keys=["front", "wrist"])).cameras == ("front", "wrist")
+
+    client = serve("original", retagged(folder, "homemade", camera_keys=None))
+    assert "--set camera_order=" in logged.text
+    with refused("bad_input", "names no cameras"):
+        NOW.act(client)
+    by_position = NOW.act(client, images=list(reversed(NOW.images.values())))
+    named = NOW.act(serve("original", folder, camera_order="third_person,wrist"))
+    np.testing.assert_array_equal(named.actions, by_position.actions)
+    assert named.meta.checkpoint != describe(folder, camera_order="wrist,third_person").checkpoint
+
+
+def test_depth_reasoning_runs_as_ai2s_does_with_a_cache_for_each_session(serve, saved):
+    import torch
+
+    folder = saved("original", depth=True)
+    (model, processor), client = load_molmoact2(folder), serve("original", folder)
+
+    def in_process(step, cache=None):
+        torch.manual_seed(7)
+        asked = {"images": list(step.images.values()), "task": step.instruction, "state": step.state}
+        modes = {"inference_action_mode": "continuous", "enable_depth_reasoning": True, "depth_cache": cache}
+        return model.predict_action(processor=processor, norm_tag=NORM_TAG, **asked, **modes)
+
+    first, later = in_process(NOW), replace(NOW, instruction="open the drawer", state=OTHER.state)
+    cache = first.depth_cache
+    for step, session, expected in (
+        (NOW, "a", first),
+        (later, "a", in_process(later, cache)),
+        (later, "b", in_process(later)),
+    ):
+        np.testing.assert_allclose(step.act(client, session=session).actions, expected.actions[0], rtol=0, atol=1e-5)
+
+    adapter, observation = build_adapter("molmoact2", {"model": str(folder)}), Observation(**vars(NOW), seed=7)
+    fresh = adapter.act(observation).actions
+    observation.memory["depth_cache"]["depth_bins"] ^= 1  # the frame has not changed, so these are played back
+    assert np.abs(adapter.act(observation).actions - fresh).max() > 1e-3
+
+    without = NOW.act(serve("original", folder, depth_reasoning=False))
+    np.testing.assert_allclose(without.actions, molmoact2_chunk((model, processor), NOW), rtol=0, atol=1e-5)
+    assert np.abs(without.actions - fresh).max() > 1e-3
+    assert without.meta.checkpoint != adapter.meta.checkpoint
+    left = without.continuation(2, 3)
+    left.checkpoint = adapter.meta.checkpoint
+    assert OTHER.act(client, continuation=left).guidance.applied
+
+
+def test_what_a_checkpoint_was_not_trained_for_is_refused(copied):
+    folder = copied("original")
+    with refused("bad_setting", "depth_reasoning needs"):
+        describe(folder, depth_reasoning=True)
+    with edited_json(folder / "config.json") as config:
+        config["action_mode"] = "discrete"
+    with refused("load_failed", "only as tokens", "action_mode"):
+        describe(folder)
