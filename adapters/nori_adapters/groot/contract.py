@@ -1,76 +1,135 @@
 """What one of NVIDIA's own checkpoints takes and gives. It has no LeRobot config, and may hold many robots."""
 
+import math
+from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import msgspec
 
 from nori_adapters._common.checkpoint import Checkpoint
-from nori_adapters._common.stats import FeatureStats, training_range, width_of
+from nori_adapters._common.stats import training_range
+from nori_adapters.groot.frames import Framing
+from nori_adapters.groot.groups import Group, GroupReader
+from nori_adapters.groot.options import Modality, Options, processor_file, read_modalities, read_options
 from nori_adapters.lerobot.contract import Contract, shortened
 from nori_bus import Meta
 from nori_bus.errors import BusError, listing, printable, suggestion
-from nori_bus.foreign.lerobot import STATE
+from nori_bus.foreign.lerobot import IMAGES, STATE
+from nori_bus.foreign.observation_keys import plain_name
+from nori_bus.wire.limits import MAX_IMAGES
 
-_FINE_TUNED_TAG = "new_embodiment"  # NVIDIA's slot for the robot that a checkpoint was fine-tuned on
-_IMAGE_SIZE = (256, 256)
-
-_Stats = dict[str, dict[str, dict[str, Any]]]  # modality -> group of joints -> name -> values
-
-
-class _Modality(msgspec.Struct):
-    modality_keys: list[str]
-    delta_indices: list[int] = []
-
-
-class _Embodiment(msgspec.Struct):
-    video: _Modality
-    state: _Modality
-    action: _Modality
-
-
-class _Arguments(msgspec.Struct):
-    modality_configs: dict[str, Any]
+_FINE_TUNED_TAG = "new_embodiment"  # NVIDIA's tag for the robot that a checkpoint was fine-tuned on
+# Which of the model's sets of weights serves a robot that embodiment_id.json leaves out.
+_SLOTS = {
+    "simpler_env_google": 0,
+    "simpler_env_widowx": 1,
+    "libero_sim": 2,
+    **dict.fromkeys([_FINE_TUNED_TAG, "robocasa_panda_omron", "robocasa_gr1_tabletop"], 10),
+    "unitree_g1_sonic": 11,
+    "oxe_droid_relative_eef_relative_joint": 24,
+    **dict.fromkeys(["real_g1_relative_eef_relative_joints", "unitree_g1_full_body_with_waist_height_nav_cmd"], 25),
+    **{f"real_r1_pro_sharpa_relative_eef{data}": 26 for data in ("", "_human", "_maxinsights", "_mecka")},
+    **{f"xdof_relative_eef_relative_joint{data}": 27 for data in ("", "_subtask")},
+}
 
 
-class _Processor(msgspec.Struct):
-    processor_kwargs: _Arguments
+class Sizes(msgspec.Struct):
+    """Of the model, from config.json."""
+
+    action_horizon: int = 40
+    max_state_dim: int = 132
+    max_action_dim: int = 132
+    max_num_embodiments: int = 32
+    state_history_length: int = 1
 
 
-def read_nvidia_contract(checkpoint: Checkpoint, tag: str | None, horizon: int | None) -> Contract:
-    embodiments = checkpoint.read("processor_config.json", _Processor).processor_kwargs.modality_configs
-    all_stats = checkpoint.read("statistics.json", dict[str, _Stats])
-    tag = _choose_tag(checkpoint, sorted(embodiments.keys() & all_stats.keys()), tag)
-    try:
-        embodiment = msgspec.convert(embodiments[tag], _Embodiment)
-    except msgspec.ValidationError as error:
-        raise checkpoint.refusal(printable(f"describes {tag} wrongly in processor_config.json: {error}")) from None
-    state = _groups(checkpoint, all_stats[tag], "state", embodiment.state)
-    action = _groups(checkpoint, all_stats[tag], "action", embodiment.action)
-    state_parts = {name: width_of(stats) for name, stats in state.items()}
-    action_parts = {name: width_of(stats) for name, stats in action.items()}
-    ranges = [training_range(stats) for stats in state.values()]
-    cameras = tuple(f"observation.images.{name}" for name in embodiment.video.modality_keys)
-    longest = checkpoint.config.get("action_horizon", 40)
-    longest = min(longest, len(embodiment.action.delta_indices) or longest)
+@dataclass(frozen=True, kw_only=True)
+class NvidiaContract(Contract):
+    options: Options
+    sizes: Sizes
+    slot: int
+    framing: Framing
+    state: list[Group]
+    action: list[Group]
+    excludes_state: bool
+    libero_gripper: bool
+    # The steps that the model reads, as indices from the end of the history.
+    frame_steps: list[int]
+    state_steps: list[int]
+
+
+def read_nvidia_contract(
+    checkpoint: Checkpoint, tag: str | None, horizon: int | None, letterbox: bool | None, libero_gripper: bool
+) -> NvidiaContract:
+    options, sizes = read_options(checkpoint), checkpoint.read("config.json", Sizes)
+    all_stats = checkpoint.read(processor_file(checkpoint, "statistics.json"), dict[str, dict[str, dict[str, Any]]])
+    tag = _choose_tag(checkpoint, sorted(options.modality_configs.keys() & all_stats.keys()), tag)
+    modalities = read_modalities(checkpoint, options, tag)
+    longest = min(sizes.action_horizon, len(modalities["action"].delta_indices))
+    reader = GroupReader(checkpoint, options, all_stats[tag])
+    state = reader.state(modalities["state"])
+    action = reader.action(modalities["action"], state, longest)
+    _check_fit(checkpoint, sizes, modalities["state"], state, action)
+    if libero_gripper and not any(group.name == "gripper" for group in action):
+        raise BusError("bad_setting", "libero_gripper needs a group of actions named gripper")
+
+    stride, rows_per_step = _strides(checkpoint, modalities)
+    frame_steps, state_steps = (
+        [at // stride - 1 for at in modalities[name].delta_indices] for name in ("video", "state")
+    )
+    history = -min(*frame_steps, *state_steps)
+    cameras = tuple(IMAGES + plain_name(name) for name in modalities["video"].modality_keys)
+    if history * len(cameras) > MAX_IMAGES:
+        raise checkpoint.refusal(
+            f"has delta_indices that span {history} even steps of {len(cameras)} cameras, and a call may have "
+            f"{MAX_IMAGES} images"
+        )
+    framing, slot = Framing.read(checkpoint, options, letterbox), _slot(checkpoint, tag, sizes)
+    ranges = [training_range(all_stats[tag]["state"][group.name]) for group in state]
+    has_ranges = all(low for low, _ in ranges)
+    shared = msgspec.structs.replace(options, modality_configs={}, model_name=None, letter_box_transform=None)
     meta = Meta(
         horizon=longest if horizon is None else shortened(longest, horizon),
-        dof=sum(action_parts.values()),
+        dof=action[-1].places.stop,
         cameras=cameras,
-        image_sizes=dict.fromkeys(cameras, _IMAGE_SIZE),
-        state_dim=sum(state_parts.values()),
-        state_min=tuple(value for low, _ in ranges for value in low),
-        state_max=tuple(value for _, high in ranges for value in high),
+        image_sizes=dict.fromkeys(cameras, framing.size),
+        state_dim=state[-1].places.stop,
+        state_min=tuple(value for low, _ in ranges for value in low if has_ranges),
+        state_max=tuple(value for _, high in ranges for value in high if has_ranges),
+        history=history,
         supports_rtc=True,
         source=checkpoint.source,
-        checkpoint=checkpoint.identity(tag, all_stats[tag]),
+        checkpoint=checkpoint.identity(tag, slot, all_stats[tag], modalities, shared, framing, libero_gripper),
         extra={
             "policy_type": "groot",
             "embodiment_tag": tag,
-            "state_parts": state_parts,
-            "action_parts": action_parts,
+            "letterbox": framing.letterbox,
+            "state_parts": {group.name: group.width for group in state},
+            "action_parts": {group.name: group.width for group in action},
+            "modalities": {
+                name: {"delta_indices": modality.delta_indices, "modality_keys": modality.modality_keys}
+                for name, modality in modalities.items()
+                if name != "action"
+            },
         },
     )
-    return Contract(policy_type="groot", meta=meta, vectors={STATE: sum(state_parts.values())})
+    return NvidiaContract(
+        policy_type="groot",
+        meta=meta,
+        vectors={STATE: state[-1].places.stop},
+        history_stride=rows_per_step,
+        options=options,
+        sizes=sizes,
+        slot=slot,
+        framing=framing,
+        state=state,
+        action=action,
+        excludes_state=options.exclude_state or modalities["state"].exclude_state,
+        libero_gripper=libero_gripper,
+        frame_steps=frame_steps,
+        state_steps=state_steps,
+    )
 
 
 def _choose_tag(checkpoint: Checkpoint, tags: list[str], wanted: str | None) -> str:
@@ -88,8 +147,43 @@ def _choose_tag(checkpoint: Checkpoint, tags: list[str], wanted: str | None) -> 
     return tags[0] if len(tags) == 1 else _FINE_TUNED_TAG
 
 
-def _groups(checkpoint: Checkpoint, stats: _Stats, modality: str, layout: _Modality) -> dict[str, FeatureStats]:
-    groups: dict[str, FeatureStats] = {key: stats.get(modality, {}).get(key, {}) for key in layout.modality_keys}
-    if absent := [f"{modality}.{key}" for key, group in groups.items() if not training_range(group)[0]]:
-        raise checkpoint.refusal(f"is missing the normalisation stats of {listing(absent)}")
-    return groups
+def _slot(checkpoint: Checkpoint, tag: str, sizes: Sizes) -> int:
+    name = processor_file(checkpoint, "embodiment_id.json")
+    slots = _SLOTS | (checkpoint.read(name, dict[str, int]) if checkpoint.has(name) else {})
+    if not 0 <= slots.get(tag, -1) < sizes.max_num_embodiments:
+        raise checkpoint.refusal(
+            f"has no entry for {printable(tag)} in embodiment_id.json, from 0 to {sizes.max_num_embodiments - 1}"
+        )
+    return slots[tag]
+
+
+def _strides(checkpoint: Checkpoint, modalities: dict[str, Modality]) -> tuple[int, int]:
+    """From one step of the history to the next: in frames of the training data, and in action rows."""
+    for name in ("video", "state"):
+        indices = modalities[name].delta_indices
+        if indices[-1] != 0 or indices != sorted(set(indices)):
+            raise checkpoint.refusal(f"has {name} delta_indices of {printable(str(indices), 80)}; they must rise to 0")
+    rows = modalities["action"].delta_indices
+    gaps = {later - earlier for earlier, later in pairwise(rows)} or {1}
+    row_gap = min(gaps)
+    stride = math.gcd(*modalities["video"].delta_indices, *modalities["state"].delta_indices) or row_gap
+    if len(gaps) > 1 or row_gap < 1 or rows[0] < 0 or stride % row_gap:
+        raise checkpoint.refusal(
+            f"has action delta_indices of {printable(str(rows), 80)}; a chunk's rows must follow the present at "
+            "one rate, with whole rows between its past frames"
+        )
+    return stride, stride // row_gap
+
+
+def _check_fit(checkpoint: Checkpoint, sizes: Sizes, sensed: Modality, state: list[Group], action: list[Group]) -> None:
+    state_width = sum(group.width * (2 if group.coding == "sin_cos" else 1) for group in state)
+    for name, needed, fits in (
+        ("max_state_dim", state_width, state_width <= sizes.max_state_dim),
+        ("max_action_dim", action[-1].places.stop, action[-1].places.stop <= sizes.max_action_dim),
+        ("state_history_length", len(sensed.delta_indices), len(sensed.delta_indices) == sizes.state_history_length),
+    ):
+        if not fits:
+            raise checkpoint.refusal(
+                f"has a {name} of {getattr(sizes, name)} in config.json, and its processor_config.json needs "
+                f"{needed}: the two are not from one training run"
+            )

@@ -10,9 +10,9 @@ _GROUPS = {"single_arm": slice(0, 5), "gripper": slice(5, 6)}
 _ROWS = 16
 
 
-def build_nvidia_groot(root, *, relative=False, tags=("new_embodiment",)):
+def build_nvidia_groot(root, *, relative=False, tags=("new_embodiment",), **sizes):
     """With `relative`, the arm's actions are relative to the state, with stats for each row."""
-    folder = build_groot_base(root)
+    folder = build_groot_base(root, **sizes)
     representations = ["RELATIVE" if relative else "ABSOLUTE", "ABSOLUTE"]
     embodiment = {
         "video": {"delta_indices": [0], "modality_keys": ["front", "wrist"]},
@@ -32,13 +32,17 @@ def build_nvidia_groot(root, *, relative=False, tags=("new_embodiment",)):
         "max_action_horizon": 40,
         "image_target_size": [64, 64],
         "image_crop_size": [58, 58],
+        "use_albumentations": True,
+        "shortest_image_edge": 64,
+        "crop_fraction": 0.95,
+        "letter_box_transform": True,
     }
     (folder / "processor_config.json").write_text(json.dumps({"processor_kwargs": arguments}))
     (folder / "statistics.json").write_text(json.dumps(dict.fromkeys(tags, stats)))
     return folder
 
 
-def build_groot_base(root):
+def build_groot_base(root, **sizes):
     import torch
     from lerobot.policies.groot.groot_n1_7 import GR00T_N1_7_DEFAULTS, GR00TN17, GR00TN17Config
 
@@ -52,6 +56,7 @@ def build_groot_base(root):
         select_layer=2,
         diffusion_model_cfg=GR00T_N1_7_DEFAULTS["diffusion_model_cfg"] | attention | {"output_dim": 32},
         vl_self_attention_cfg=GR00T_N1_7_DEFAULTS["vl_self_attention_cfg"] | attention,
+        **sizes,
     )
     torch.manual_seed(0)
     redraw(GR00TN17(config, load_backbone_weights=False)).save_pretrained(root / "nvidia")
