@@ -153,6 +153,7 @@ class Command(Request, kw_only=True):
     robots: Annotated[list[Name], msgspec.Meta(max_length=limits.MAX_ROBOTS)] = []  # none: all the key may
     text: Text = ""  # the task, or the reason for a stop
     timeout_s: Annotated[float, msgspec.Meta(ge=0, le=60)] = 1.0
+    given_s: Time | None = None  # on the node's clock: a resume ends no stop that reached the node after it
 
 
 class Obey(Request, kw_only=True):

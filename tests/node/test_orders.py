@@ -5,9 +5,11 @@ import os
 import pty
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -218,3 +220,21 @@ def test_a_stop_passes_a_node_whose_terminal_is_paused(rig):
             node.kill()
             os.close(terminal)
             os.close(screen)
+
+
+@pytest.mark.parametrize("robots", [["arm1"], []])
+def test_a_resume_that_is_held_up_on_its_way_does_not_end_a_later_stop(rig, robots):
+    node = rig.node()
+    (_, latch), near = obedient(rig, node), rig.client(node, "ops", "admin")
+    relay = rig.enter_context(Relay(node.port))
+    far = rig.client(relay.address, "ops", "admin")
+    relay.pause()
+    with ThreadPoolExecutor() as pool:
+        resume = pool.submit(far.resume, *robots, timeout_s=3)
+        time.sleep(0.3)
+        near.stop(*robots, reason="after the resume", timeout_s=20)
+        time.sleep(0.5)
+        relay.flow()
+        assert resume.result().unconfirmed == ["arm1"]
+    assert latch.stop.reason == "after the resume"
+    assert bool(near.stats().stop_of_all) == (not robots)

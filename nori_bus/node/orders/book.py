@@ -25,11 +25,13 @@ class _Page:
     task_set_s: float | None = None
     revision: int = 1
     heard_s: float = -math.inf
+    stopped_s: float = -math.inf  # when its newest stop reached the node
 
 
 class OrderBook:
     def __init__(self) -> None:
         self.stop_of_all: Stop | None = None  # also holds for robots that connect later
+        self._all_stopped_s = -math.inf
         self._pages: dict[str, _Page] = {}
 
     @property
@@ -64,22 +66,29 @@ class OrderBook:
         """Carry it out, and return the robots that should acknowledge, each with the revision that shows it."""
         pages = {robot: self._page(robot) for robot in self._addressed(identity, command)}
         stop = Stop(id=new_id(), by=identity.name, reason=command.text) if command.action == "stop" else None
+        given_s = now_s if command.given_s is None else command.given_s
         for page in pages.values():
             page.revision += 1
             if stop:
                 page.stops.stop(stop)
-            elif command.action == "resume":
-                page.stops.resume()
-            else:
+                page.stopped_s = now_s
+            elif command.action == "task":
                 page.task, page.task_set_s = Task(id=new_id(), text=command.text), now_s
+            elif page.stopped_s <= given_s:
+                page.stops.resume()
         if not command.robots and identity.may_everywhere(_RIGHT_TO[command.action]):
-            self.stop_of_all = stop
+            if stop:
+                self.stop_of_all, self._all_stopped_s = stop, now_s
+            elif self._all_stopped_s <= given_s:
+                self.stop_of_all = None
         return {robot: pages[robot].revision for robot in pages if command.robots or self.is_present(robot, now_s)}
 
     def hear(self, robot: str, report: Obey, now_s: float) -> None:
         page = self._page(robot)
-        page.heard_s = now_s
+        page.heard_s, known = now_s, page.stops.standing
         page.stops.merge([report.stop, *report.other_stops], [report.cleared, *report.ended])
+        if any(stop not in known for stop in page.stops.standing):
+            page.stopped_s = now_s
 
     def _addressed(self, identity: Identity, command: Command) -> list[str]:
         right = _RIGHT_TO[command.action]
@@ -102,7 +111,7 @@ class OrderBook:
         return self._pages[robot]
 
     def _new_page(self) -> _Page:
-        return _Page(Stops([self.stop_of_all] if self.stop_of_all else []))
+        return _Page(Stops([self.stop_of_all] if self.stop_of_all else []), stopped_s=self._all_stopped_s)
 
     def _forget_one(self) -> None:
         """The longest silent robot goes, unless its own stop would go with it."""
