@@ -21,6 +21,7 @@ class FakeAdapter(Adapter):
         cameras=("wrist", "third_person"),
         min_images=1,
         source="fake://none",
+        checkpoint="fake:fake://none",  # its settings change no action
     )
 
     def __init__(self, compute_ms: float = 0.0) -> None:

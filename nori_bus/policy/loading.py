@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from nori_bus.errors import BusError, listing
 from nori_bus.plugins import ADAPTERS
 from nori_bus.policy.adapter import Adapter
+from nori_bus.policy.identity import default_checkpoint
 from nori_bus.policy.settings import convert, keyword_arguments
 from nori_bus.wire.meta import ABILITIES, Meta
 
@@ -34,12 +35,13 @@ def build_adapter(
     overrides = {
         name: convert(name, settings[name], wanted) for name, wanted in _META_SETTINGS.items() if name in settings
     }
-    adapter = adapter_class(**keyword_arguments(adapter_class, settings, _META_SETTINGS))
-    adapter.meta = _complete(adapter, kind, overrides)
+    arguments = keyword_arguments(adapter_class, settings, _META_SETTINGS)
+    adapter = adapter_class(**arguments)
+    adapter.meta = _complete(adapter, kind, arguments, overrides)
     if load:
         before_load(adapter.meta)
         adapter.load()
-        adapter.meta = _complete(adapter, kind, overrides)
+        adapter.meta = _complete(adapter, kind, arguments, overrides)
     return adapter
 
 
@@ -50,7 +52,7 @@ def check_settings(kind: str, settings: Mapping[str, object]) -> None:
         convert(name, settings[name], _META_SETTINGS[name])
 
 
-def _complete(adapter: Adapter, kind: str, overrides: Mapping[str, Any]) -> Meta:
+def _complete(adapter: Adapter, kind: str, arguments: Mapping[str, Any], overrides: Mapping[str, Any]) -> Meta:
     if not isinstance(getattr(adapter, "meta", None), Meta):
         raise BusError("load_failed", f"{kind} must set `meta` to a nori_bus.Meta")
     try:  # an adapter may well have used lists and numpy numbers
@@ -72,10 +74,10 @@ def _complete(adapter: Adapter, kind: str, overrides: Mapping[str, Any]) -> Meta
         state_names=meta.state_names or (meta.joints if len(meta.joints) == state_dim else ()),
         history_hz=meta.history_hz or meta.chunk_hz,
         abilities=meta.abilities or tuple(name for name in ABILITIES if hasattr(adapter, name)),
-        checkpoint=meta.checkpoint or f"{meta.kind or kind}:{meta.source}",
+        checkpoint=meta.checkpoint or default_checkpoint(meta.kind or kind, meta.source, {**arguments, **overrides}),
     )
     if problem := _contradiction(meta):
-        raise BusError("bad_setting", f"the contract of {kind} cannot hold: {problem}")
+        raise BusError("bad_setting", f"invalid Meta for adapter {kind}: {problem}")
     return meta
 
 
