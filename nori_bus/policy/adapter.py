@@ -59,6 +59,7 @@ class Adapter:
     concurrency: int = 1  # calls at once, each on a thread of its own
     max_batch: int = 1  # the most observations that `act_batch` takes
     keep_encoded: bool = False  # True leaves `Observation.images` empty: read `frames`
+    lost_for_good: str | None = None  # set it to the reason, from any thread, and the node exits to be restarted
 
     def load(self) -> None:
         """Do slow work here, if `meta` can be known without it: `nori-bus inspect` does not call this.
@@ -66,10 +67,13 @@ class Adapter:
         By now `meta` holds the operator's settings and the defaults. It may be replaced.
         """
 
-    def warm_up(self, observation: Observation) -> None:
-        """Pay for the first call before the node says that it is ready."""
-        if "act" in self.meta.abilities:
-            self.act(observation)  # type: ignore[attr-defined]  # abilities are optional methods
+    def warm_up(self, observation: Observation) -> Any:
+        """Pay for the first calls before the node says that it is ready. With `supports_rtc`, one is guided.
+
+        Return what `act` gave, and the node goes on to warm a batch. After failures in a row it is called again,
+        and if it raises then, the model has failed for good.
+        """
+        return self.act(observation) if "act" in self.meta.abilities else None  # type: ignore[attr-defined]
 
     def close(self) -> None:
         """The node is leaving: end what would outlive the process. A call may still be running."""

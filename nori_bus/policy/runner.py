@@ -6,6 +6,7 @@ The node and offline tools share this path, so a call gives the same answer with
 import logging
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import suppress
 from types import GeneratorType
 from typing import Any, NamedTuple, TypeVar
 
@@ -14,15 +15,18 @@ import numpy as np
 from nori_bus.errors import BusError
 from nori_bus.policy.adapter import Adapter, Observation, Prediction
 from nori_bus.policy.arranging import arrange
+from nori_bus.policy.blank import blank_call
 from nori_bus.policy.decoding import decode_together
+from nori_bus.policy.health import Health
 from nori_bus.policy.outputs import checked_actions, checked_model_rows, named_error
 from nori_bus.wire import matching
-from nori_bus.wire.images import Image
 from nori_bus.wire.messages import Call, Chunk, Continuation, Guidance, Inputs, Result, State, Timing
 
 log = logging.getLogger(__name__)
 
-_WARM_UP_SIZE = (224, 224)
+_WARM_UP_TIMEOUT_S = 600.0
+_PROBE_TIMEOUT_S = 10.0
+_UNTIMED = Timing(queue_ms=0.0, decode_ms=0.0, compute_ms=0.0)
 
 Value = TypeVar("Value")
 
@@ -37,26 +41,29 @@ class Runner:
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
         self.meta = adapter.meta
-        self._warned_of_range = False
+        self.health = Health(self._probe, runs_alone=adapter.concurrency <= 1)
+        self._warned_of_range = self._warmed_to_a_chunk = False
 
     @property
     def max_batch(self) -> int:
         return max(1, self.adapter.max_batch) if hasattr(self.adapter, "act_batch") else 1
 
     def warm_up(self) -> float:
-        """Run twice on blank inputs, and return the second, warm time in seconds."""
-        meta = self.meta
-        count = max(meta.min_images or 0, min(len(meta.cameras), meta.max_images or 0))
-        sizes = [meta.image_sizes.get(name, _WARM_UP_SIZE) for name in meta.cameras] + [_WARM_UP_SIZE] * count
-        images = [Image.of(np.full((*size, 3), 128, np.uint8), "raw") for size in sizes[:count]]
-        state = np.zeros(meta.state_dim or 0, np.float32)
-        middle = np.add(meta.state_min, meta.state_max)[: len(state)] / 2
-        state[: len(middle)] = middle
-        call = Call(timeout_s=600, instruction="warm up", images=images, state=State(values=state))
+        """Pay for each kind of call that a robot makes, and return a plain, warm one's time in seconds."""
+        call = blank_call(self.meta, _WARM_UP_TIMEOUT_S)
         for _ in range(2):
             started_s = time.perf_counter()
-            self.adapter.warm_up(self._observation(call, {}, None))
-        return time.perf_counter() - started_s
+            output = self.adapter.warm_up(self._observation(call, {}, None))
+        warm_s = time.perf_counter() - started_s
+        chunk = None
+        with suppress(BusError):
+            chunk = self._checked(call, output)
+        self._warmed_to_a_chunk = chunk is not None
+        try:
+            self._warm_up_others(call, chunk)
+        except Exception as error:  # plain calls work, and a batch that fails runs one by one
+            log.warning("a guided call or a batch failed in the warm-up: %s", named_error(error, "model_error"))
+        return warm_s
 
     def arrange(self, call: Call, camera_map: Mapping[str, str] | None = None) -> Call:
         return arrange(self.meta, call, camera_map or {})
@@ -87,6 +94,30 @@ class Runner:
             outcomes.append(item if isinstance(item, BusError) else _attempt(self._answer, item, next(outputs), timing))
         return outcomes
 
+    def _warm_up_others(self, call: Call, chunk: Chunk | None) -> None:
+        meta, continuation = self.meta, None
+        if meta.supports_rtc and "act" in meta.abilities:
+            zeros = Continuation(actions=np.zeros((meta.horizon, meta.dof), np.float32), checkpoint=meta.checkpoint)
+            continuation = chunk.continuation(played=len(chunk.actions) // 2, delay=0) if chunk else zeros
+            continuation.delay = len(continuation.actions) // 2
+            self.adapter.warm_up(self._observation(call, {}, continuation))
+        if chunk and self.max_batch > 1:
+            observations = [self._observation(call, {}, continuation) for _ in range(self.max_batch)]
+            list(self.adapter.act_batch(observations))  # type: ignore[attr-defined]
+
+    def _probe(self) -> None:
+        """Raises unless the warm-up goes as well as it did at the start."""
+        call = blank_call(self.meta, _PROBE_TIMEOUT_S)
+        output = self.adapter.warm_up(self._observation(call, {}, None))
+        if self._warmed_to_a_chunk:
+            self._checked(call, output)
+
+    def _checked(self, call: Call, output: Any) -> Chunk:
+        prediction = output if isinstance(output, Prediction) else Prediction(output)
+        actions = checked_actions(self.meta, prediction.actions)
+        rows = None if prediction.model_rows is None else checked_model_rows(prediction.model_rows, actions)
+        return Chunk(id=call.id, meta=self.meta, seed=call.seed or 0, timing=_UNTIMED, actions=actions, model_rows=rows)
+
     def _prepare(self, call: Call, memory: dict[str, Any]) -> _Prepared:
         unguided = self._why_unguided(call.continuation) if call.continuation else None
         return _Prepared(call, self._observation(call, memory, None if unguided else call.continuation), unguided)
@@ -111,13 +142,11 @@ class Runner:
             return Result(id=call.id, meta=self.meta, seed=observation.seed, timing=timing, data=output)
 
         prediction = output if isinstance(output, Prediction) else Prediction(output)
-        actions = checked_actions(self.meta, prediction.actions)
-        chunk = Chunk(id=call.id, meta=self.meta, seed=observation.seed, timing=timing, actions=actions)
+        chunk = self._checked(call, prediction)
+        chunk.timing = timing
         chunk.padded_history = len(call.past) < self.meta.history - 1
         chunk.warnings = [*map(str, prediction.warnings), *self._range_warnings(call.state)]
         chunk.info = {str(name): value for name, value in prediction.info.items()}
-        if prediction.model_rows is not None:
-            chunk.model_rows = checked_model_rows(prediction.model_rows, actions)
         if call.continuation:
             reason = unguided or "the adapter did not use the continuation"
             chunk.guidance = prediction.guidance or Guidance(applied=False, reason=reason)
