@@ -7,12 +7,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from nori_bus.addresses import DEFAULT_ADDRESS, Address, default_keys
 from nori_bus.cli.options import PATH, SECONDS, adapter_settings, camera_option, model_options, security_options
 from nori_bus.errors import BusError
 
 log = logging.getLogger(__name__)
+
+_LINK_ALLOWANCE_S = 0.55  # one way of a round trip of 1 s
 
 
 @click.command()
@@ -29,7 +32,12 @@ log = logging.getLogger(__name__)
 )
 @click.option("--pub-port", type=click.IntRange(0, 65535), help="For plain PUB sockets.  [default: the next port]")
 @security_options
-@click.option("--max-age-s", type=SECONDS, default=0.5, help="Refuse input that was captured longer ago.")
+@click.option(
+    "--max-age-s",
+    type=SECONDS,
+    default=0.5,
+    help="Refuse input that was captured longer ago. Unless given, it grows with the link's delay.",
+)
 @click.option("--max-skew-s", type=SECONDS, default=0.25, help="Refuse inputs captured further apart.")
 @click.option("--hang-after-s", type=SECONDS, default=300.0, help="Exit if a call gives nothing for this long.")
 @click.option("--topics-from", metavar="ADDRESS", help="Also read the cameras and state that this other node gets.")
@@ -67,6 +75,7 @@ def node(
     from nori_bus.node.server import Node
     from nori_bus.node.topics.upstream import follow
     from nori_bus.plugins import ADAPTERS
+    from nori_bus.wire.limits import MAX_TIMEOUT_S
 
     if insecure and keys:
         raise BusError("bad_setting", "give --keys or --insecure, not both")
@@ -81,14 +90,17 @@ def node(
     model_settings = adapter_settings(model, settings)
     if replicas:
         model_settings = {"kind": kind, "settings": model_settings, "replicas": replicas, "address": ray}
+        model_settings["hang_after_s"] = hang_after_s
+    is_default_age = click.get_current_context().get_parameter_source("max_age_s") is ParameterSource.DEFAULT
     policy = PolicySettings(
         kind=kind,
         wrapper="ray" if replicas else None,
         adapter_settings=model_settings,
         cameras=cameras,
         max_age_s=max_age_s,
+        link_allowance_s=_LINK_ALLOWANCE_S if is_default_age else 0.0,
         max_skew_s=max_skew_s,
-        hang_after_s=hang_after_s,
+        hang_after_s=hang_after_s + (MAX_TIMEOUT_S if replicas else 0.0),  # a replica that hangs is replaced alone
     )
     server = Node(policy, Address.parse(bind), None if insecure else KeyFolder(keys or default_keys()), pub_port)
     if metrics_port is not None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import IO
 
 MAX_LINE_CHARS = 16_384  # a longer line comes in pieces
-HUNG_STATUS = 70  # the exit status of a node whose model hangs
+HUNG_STATUS = 70  # the exit status of a node whose model hangs, or has failed for good
 
 
 def module_argv(module: str) -> list[str]:

@@ -49,22 +49,36 @@ def _allow_many_connections() -> None:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def _take_signals(node: Node) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: node.stop())
+
+
 def serve_and_exit(node: Node, *, insecure: bool, hang_after_s: float) -> NoReturn:
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     keep_freed_frames()
     _allow_many_connections()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: node.stop())
+    _take_signals(node)
     log.info("listening on %s (PUB sockets: port %d)", node.address, node.pub_address.port)
     announce("listening", str(node.address))
     if insecure:
         reach = "on this machine" if is_loopback(node.address.host) else "on the network"
         log.warning("no keys: anyone %s can read the cameras and steer the robots", reach)
 
-    node.serve(_DeadMansTimer(hang_after_s).rewind)
+    timer = _DeadMansTimer(hang_after_s)
+
+    def on_tidy() -> None:
+        timer.rewind()
+        _take_signals(node)  # back from a library that has set a handler in C, as Ray does
+
+    def on_status(status: str) -> None:
+        _take_signals(node)
+        announce("ready" if status == "ready" else "failed")
+
+    node.serve(on_tidy, on_status)
     if node.has_hung:
         faulthandler.dump_traceback()  # where it hangs
     log.info("stopped")
     sys.stdout.flush()
     # A model may be in mid-call, and tearing the interpreter down under it can hang or crash.
-    exit_now(HUNG_STATUS if node.has_hung else 0)
+    exit_now(HUNG_STATUS if node.has_hung or node.has_failed else 0)

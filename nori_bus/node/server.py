@@ -14,7 +14,7 @@ from nori_bus.node.policies.settings import PolicySettings
 from nori_bus.node.service import Service
 from nori_bus.node.transport.sockets import Transport
 from nori_bus.sockets import Doorbell, Socket, readable
-from nori_bus.wire.messages import Message, Statistics
+from nori_bus.wire.messages import Message, Statistics, Status
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Node:
     def __init__(
         self, settings: PolicySettings, bind: Address, keys: KeyFolder | None, pub_port: int | None = None
     ) -> None:
-        self._transport = Transport(bind, keys, pub_port)
+        self._transport = Transport(bind, keys, pub_port, self._post)
         self.address = self._transport.address
         self.pub_address = self._transport.pub_address
         self._doorbell = Doorbell()
@@ -46,6 +46,11 @@ class Node:
     def has_hung(self) -> bool:
         """Whether `serve` ended because the model did not answer."""
         return self._service.has_hung
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether `serve` ended because the model has failed for good."""
+        return self._service.has_failed
 
     def stop(self) -> None:
         """Safe from a signal handler too."""
@@ -59,24 +64,29 @@ class Node:
         """A topic message from another node. It waits for the loop, so that no backlog can build up."""
         self._on_loop(partial(self._service.take, message)).exception()
 
-    def serve(self, on_tidy: Callable[[], None] = lambda: None) -> None:
-        """Run until `stop`, or until the model hangs."""
+    def serve(
+        self, on_tidy: Callable[[], None] = lambda: None, on_status: Callable[[Status], None] = lambda status: None
+    ) -> None:
+        """Run until `stop`, or until the model hangs or fails for good."""
         transport, service = self._transport, self._service
         sources: list[Socket | int] = [transport.authenticator, transport.intake, transport.service, self._doorbell.fd]
         sweep_s = tidy_s = 0.0
+        status = service.status
         try:
-            while not self._stopping and not service.has_hung:
+            while not self._stopping:
                 ready = readable(sources, min(sweep_s, service.next_due_s) - time.monotonic())
                 self._run_posted()
                 if self._doorbell.fd in ready:
                     self._doorbell.silence()
                     self._run_posted()
                 if transport.authenticator in ready:
-                    transport.authenticate(time.monotonic())
+                    _guarded(transport.admission.authenticate)
                 for sock in (transport.intake, transport.service):
                     for peer, frames in transport.receive(sock) if sock in ready else ():
                         _guarded(service.handle, peer, frames, time.monotonic())
                         self._run_posted()  # a finished chunk does not wait behind a burst of frames
+                if service.status != status:
+                    on_status(status := service.status)
                 now_s = time.monotonic()
                 if now_s >= service.next_due_s:
                     _guarded(service.expire, now_s)
@@ -86,10 +96,14 @@ class Node:
                 if now_s >= tidy_s:
                     tidy_s = now_s + _TIDY_INTERVAL_S
                     _guarded(service.tidy, now_s)
+                    _guarded(transport.admission.refresh)
                     on_tidy()
+                    if service.has_hung or service.has_failed:
+                        return
         finally:
+            service.say_last_words()
+            transport.close()  # before the adapter, which may take its time
             service.close()
-            transport.close()
             self._doorbell.close()
 
     def _on_loop(self, work: Callable[[], Value]) -> Future[Value]:

@@ -4,6 +4,7 @@ import logging
 import math
 import secrets
 import time
+from typing import NoReturn
 
 import msgspec
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from nori_bus.keys.access import ANYONE, Identity, Right
 from nori_bus.node.orders import Delivery
 from nori_bus.node.policies.open_call import OpenCall
 from nori_bus.node.policies.policy import ServedPolicy
-from nori_bus.node.policies.registry import OnLoop, Registry
+from nori_bus.node.policies.registry import Registry
 from nori_bus.node.policies.sessions import SessionId
 from nori_bus.node.policies.settings import PolicySettings
 from nori_bus.node.telemetry.meter import Meter
@@ -21,7 +22,9 @@ from nori_bus.node.telemetry.records import CallRecords
 from nori_bus.node.telemetry.statistics import statistics
 from nori_bus.node.topics.exchange import Exchange
 from nori_bus.node.topics.prefetch import Prefetcher
+from nori_bus.node.topics.senders import UPSTREAM, Senders
 from nori_bus.node.topics.store import Store
+from nori_bus.node.transport.admission import OnLoop
 from nori_bus.node.transport.sockets import REVOKED, Peer, Transport
 from nori_bus.throttle import Throttle
 from nori_bus.wire import codec, topics
@@ -31,7 +34,7 @@ from nori_bus.wire.sensors import sensor_of
 log = logging.getLogger(__name__)
 
 _DROP_LOG_INTERVAL_S = 5.0
-_RESET_FORGETS_AFTER_S = 10.0
+_RESET_FORGETS_AFTER_S = 2.0  # or once it is stale, if that is later
 
 
 class Service:
@@ -39,6 +42,7 @@ class Service:
         self._node_id = secrets.token_hex(8)
         self._transport = transport
         self._store = Store()
+        self._senders = Senders(self._store, transport.open_connections)
         self._prefetcher = Prefetcher()
         self._exchange = Exchange(transport)
         self._orders = Delivery(transport)
@@ -51,6 +55,14 @@ class Service:
     @property
     def has_hung(self) -> bool:
         return self._policies.has_hung
+
+    @property
+    def has_failed(self) -> bool:
+        return self._policies.has_failed
+
+    @property
+    def status(self) -> m.Status:
+        return self._policy.status
 
     @property
     def next_due_s(self) -> float:
@@ -79,26 +91,29 @@ class Service:
         self._orders.settle(now_s)
 
     def tidy(self, now_s: float) -> None:
-        self._transport.refresh_keys()
+        self._senders.forget_silent(now_s)
         self._exchange.drop_lapsed(now_s)
         self._orders.drop_lapsed(now_s)
         self._store.forget_departed_robots(now_s)
         self._meter.forget_departed_robots(now_s)
         self._prefetcher.forget_idle_topics(now_s)
-        self._policies.tidy(now_s)
+        self._policies.tidy({*self._meter.robots, *(call.session.robot for call in self._policies.open_calls)}, now_s)
 
     def take(self, message: m.Message) -> None:
         """A topic message from another node."""
         topics.check_published(message)
-        self._accept(message, codec.size_bytes(codec.encode(message)), time.monotonic())
+        self._accept(message, UPSTREAM, codec.size_bytes(codec.encode(message)), time.monotonic())
 
     def statistics(self, reader: Identity = ANYONE) -> m.Statistics:
         calls = self._policies.open_calls
         return statistics(reader, self._policy.status, calls, self._meter, self._orders, time.monotonic())
 
+    def say_last_words(self) -> None:
+        self._policies.refuse_all()
+        self._records.release(math.inf)
+
     def close(self) -> None:
         self._policies.close()
-        self._records.release(math.inf)
 
     def _serve(
         self, peer: Peer, identity: Identity, message: msgspec.Struct, size_bytes: int, now_s: float
@@ -116,13 +131,15 @@ class Service:
             case m.Ack():
                 self._exchange.acknowledge(peer, now_s)
             case m.Ping():
-                return m.Pong(id=message.id, node=self._node_id, now_s=now_s, status=self._policy.status)
+                return m.Pong(
+                    id=message.id, node=self._node_id, now_s=now_s, status=self.status, meta_id=self._policy.meta_id
+                )
             case m.Describe():
                 return self._describe(identity, message)
             case m.Stats():
                 return replace(self.statistics(identity), id=message.id)
             case m.Reset():
-                self._reset(identity, _session(identity, message), now_s)
+                self._reset(identity, _session(peer, identity, message), now_s)
                 return m.Done(id=message.id)
             case m.Subscribe():
                 self._exchange.subscribe(peer, identity, message, now_s)
@@ -144,28 +161,39 @@ class Service:
         identity.require("publish for", robot := topics.robot_of(message.topic))
         if message.data is not None:
             codec.encode(message)  # what cannot be passed on is refused here, where its sender hears of it
-        self._accept(message, size_bytes, now_s)
+        self._accept(message, peer.connection, size_bytes, now_s)
         if sensor_of(message):
             self._orders.book.note_presence(robot, now_s)
 
-    def _accept(self, message: m.Message, size_bytes: int, now_s: float) -> None:
+    def _accept(self, message: m.Message, connection: int, size_bytes: int, now_s: float) -> None:
         robot = topics.robot_of(message.topic)
-        if message.image:
-            has_time = self._policies.could_use_pixels
-            message.image = self._prefetcher.on_arrival(message.topic, message.image, now_s, has_time=has_time)
         if sensor_of(message):
+            if refusal := self._senders.hear_message(message, connection, now_s):
+                self._refuse_sender(robot, message.sender, refusal, now_s)
+            if message.image:
+                has_time = self._policies.could_use_pixels
+                message.image = self._prefetcher.on_arrival(message.topic, message.image, now_s, has_time=has_time)
             self._store.put(message, size_bytes, now_s)
             self._policies.on_published(robot, now_s)
         self._meter.count_message(robot, message, size_bytes, now_s)
         self._exchange.publish(message, size_bytes)
 
+    def _refuse_sender(self, robot: str, sender: str, refusal: BusError, now_s: float) -> NoReturn:
+        self._policies.refuse(
+            lambda call: refusal if (call.session.robot, call.request.sender) == (robot, sender) else None
+        )
+        if self._drop_log.allows(now_s, robot):
+            log.warning("refused a second sender: %s", refusal.message)
+        raise refusal
+
     def _call(self, peer: Peer, identity: Identity, request: m.Call, size_bytes: int, now_s: float) -> None:
-        call = OpenCall(peer, _session(identity, request), request, size_bytes, now_s)
+        call = OpenCall(peer, _session(peer, identity, request), request, size_bytes, now_s)
         if request.ability == "act" and identity.role == "robot":
             self._orders.book.note_presence(call.session.robot, now_s)
         if request.options:
             codec.encode(m.Part(data=request.options))  # as with topic data: it is passed on in the call's record
-        self._policies.admit(self._policy, call, self._if_stopped(call), now_s)
+        refusal = self._senders.hear_call(call.session.robot, request.sender, now_s) or self._if_stopped(call)
+        self._policies.admit(self._policy, call, refusal, now_s)
 
     def _after_answer(
         self, policy: ServedPolicy, call: OpenCall, answer: m.Chunk | m.Result | m.Failure, now_s: float
@@ -177,7 +205,9 @@ class Service:
     def _reset(self, identity: Identity, session: SessionId, now_s: float) -> None:
         self._policies.reset(session, now_s)
         if identity.may("publish for", session.robot):
-            self._store.forget_silent_topics(session.robot, now_s - _RESET_FORGETS_AFTER_S)
+            self._store.forget_silent_topics(
+                session.robot, now_s - max(_RESET_FORGETS_AFTER_S, self._policy.settings.max_age_s)
+            )
 
     def _if_stopped(self, call: OpenCall) -> BusError | None:
         return self._orders.book.refusal(call.session.robot) if call.request.ability == "act" else None
@@ -190,7 +220,7 @@ class Service:
             status=policy.status,
             kind=policy.meta.kind if policy.meta else policy.settings.kind,
             error=policy.error,
-            meta=policy.meta,
+            meta=policy.meta if policy.status == "ready" else None,
             early_meta=policy.early_meta,
             key=identity.name,
             role=identity.role,
@@ -200,8 +230,8 @@ class Service:
         )
 
 
-def _session(identity: Identity, request: m.Call | m.Reset) -> SessionId:
-    return SessionId(identity.name, _robot(identity, request.robot, "act for"), request.session)
+def _session(peer: Peer, identity: Identity, request: m.Call | m.Reset) -> SessionId:
+    return SessionId(identity.name, _robot(identity, request.robot, "act for"), request.session, peer.public_key)
 
 
 def _robot(identity: Identity, named: str | None, right: Right) -> str:

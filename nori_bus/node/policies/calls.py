@@ -51,7 +51,8 @@ class Calls:
         """A call with a `refusal` is answered here too, so that it is counted and recorded."""
         self._quota.take(call.session.key, call.size_bytes)
         self.open[call] = None
-        call.deadline_s = _settle_clock(call.request, now_s) + call.request.timeout_s
+        call.sent_s = _settle_clock(call.request, now_s)
+        call.deadline_s = call.sent_s + call.request.timeout_s
         self.next_due_s = min(self.next_due_s, call.deadline_s)
         if refusal:
             return self.answer(call, refusal)
@@ -71,6 +72,7 @@ class Calls:
         for call in list(self._awaiting_frames):
             if call.session.robot == robot and not self._unarrived(call):
                 del self._awaiting_frames[call]
+                call.upload_s = now_s - call.arrived_s
                 effects += self._enqueue(call, now_s)
         return effects
 
@@ -84,7 +86,8 @@ class Calls:
         for call, outcome in zip(batch.calls, outcomes, strict=True):
             if not isinstance(outcome, BusError):
                 outcome.sources = call.sources
-                outcome.timing.queue_ms = (started_s - call.arrived_s) * 1e3
+                outcome.timing.upload_ms = call.upload_s * 1e3
+                outcome.timing.queue_ms = (started_s - call.arrived_s - call.upload_s) * 1e3
             effects += self.answer(call, outcome)
         return effects + self._start(self._next_in_turn, now_s) if self._scheduler.waiting else effects
 
@@ -109,18 +112,19 @@ class Calls:
         return [Answered(call, outcome)]
 
     def _unarrived(self, call: OpenCall) -> list[str]:
-        return self._picker.unarrived(call.request, call.session.robot, call.wanted)
+        return self._picker.unarrived(call.request, call.wanted)
 
     def _overdue(self, call: OpenCall, now_s: float) -> BusError | None:
         if now_s < self._awaiting_frames.get(call, math.inf):
             return _too_late(call) if now_s >= call.deadline_s else None
+        self._picker.give_up_on(call.request, unarrived := self._unarrived(call))
         try:
             self._pick_inputs(call, now_s)
         except BusError as error:
             return error  # it says more: which topic, and how old
         return BusError(
             "missing_input",
-            f"what was last published on {listing(self._unarrived(call))} has not reached the node in "
+            f"what was last published on {listing(unarrived)} has not reached the node in "
             f"{now_s - call.arrived_s:.3f} s; the link may be too slow for these frames",
         )
 
@@ -172,8 +176,8 @@ class Calls:
         return [*effects, Batch(batch)] if batch else effects
 
     def _pick_inputs(self, call: OpenCall, now_s: float) -> tuple[Call, list[Source]]:
-        reset_s = self._sessions.get(call.session).reset_s
-        request, sources = self._picker.pick(call.request, call.session.robot, call.wanted, reset_s, now_s)
+        reset_s, transit_s = self._sessions.get(call.session).reset_s, call.arrived_s - call.sent_s
+        request, sources = self._picker.pick(call.request, call.session.robot, call.wanted, reset_s, now_s, transit_s)
         return self._picker.arrange(request, call.wanted), sources
 
 

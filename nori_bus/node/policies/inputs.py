@@ -5,6 +5,7 @@ Age counts from capture, on the node's clock. A message that waited in a buffer 
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -18,18 +19,16 @@ from nori_bus.wire.topics import camera_topic
 
 _FUTURE_TOLERANCE_S = 0.1  # what a clock offset's estimate may be out by
 _HISTORY_TOLERANCE_STEPS = 0.6
+_AGE = attrgetter("age_s")
 
 
-@dataclass(frozen=True)
 class Wanted:
     """The topics that one call reads."""
 
-    cameras: dict[str, str] = field(default_factory=dict)  # the policy's camera -> topic
-    state: str | None = None
-
-    @property
-    def topics(self) -> list[str]:
-        return [*dict.fromkeys(self.cameras.values()), *([self.state] if self.state else [])]
+    def __init__(self, cameras: Mapping[str, str] = {}, state: str | None = None) -> None:
+        self.cameras = cameras  # the policy's camera -> topic
+        self.state = state
+        self.topics = [*dict.fromkeys(cameras.values()), *([state] if state else [])]
 
 
 @dataclass
@@ -38,6 +37,7 @@ class InputPicker:
     camera_map: Mapping[str, str]
     max_age_s: float
     max_skew_s: float
+    link_allowance_s: float = 0.0
     meta: Meta = field(default_factory=Meta)
 
     def adopt(self, meta: Meta) -> None:
@@ -54,7 +54,8 @@ class InputPicker:
         cameras = {}
         if call.images is None:
             prefix = camera_topic(robot, "")
-            known = (*self.store.topics(robot), *call.marks)
+            known = [*(stored := self.store.topics(robot))]
+            known += [name for name in call.marks if name not in stored and self._is_on_its_way(name, call)]
             offered = {topic.removeprefix(prefix) for topic in known if topic.startswith(prefix)}
             matched = matching.match_cameras(self.meta, offered, self._camera_map_of(call), "missing_input")
             cameras = {ours: prefix + theirs for ours, theirs in matched.items()}
@@ -70,38 +71,35 @@ class InputPicker:
         pairs = (*self.camera_map.items(), *call.cameras.items())
         return {matching.short_camera_name(ours): theirs for ours, theirs in pairs}
 
-    def unarrived(self, call: Call, robot: str, wanted: Wanted) -> list[str]:
+    def unarrived(self, call: Call, wanted: Wanted) -> list[str]:
         """The wanted topics on which the caller has published something that is not here yet."""
-        stored = self.store.topics(robot)
-        return [
-            name
-            for name in wanted.topics
-            if name in call.marks
-            and (name not in stored or stored[name].last_seq.get(call.sender, -1) < call.marks[name])
-        ]
+        return [name for name in wanted.topics if name in call.marks and self._is_on_its_way(name, call)]
 
-    def pick(self, call: Call, robot: str, wanted: Wanted, reset_s: float, now_s: float) -> tuple[Call, list[Source]]:
-        """The call with the newest messages put inline. No history reaches back past `reset_s`."""
+    def give_up_on(self, call: Call, topics: list[str]) -> None:
+        for name in topics:
+            self.store.note_overdue(name, call.sender, call.marks[name])
+
+    def pick(
+        self, call: Call, robot: str, wanted: Wanted, reset_s: float, now_s: float, transit_s: float = 0.0
+    ) -> tuple[Call, list[Source]]:
+        """The call with the newest messages put inline. No history reaches back past `reset_s`.
+
+        `transit_s` is how long the call took to get here: no frame from the same place can be younger.
+        """
         if not wanted.topics:
             return call, []
-        topics = self._find(robot, wanted)
-        sources = [self._source(topic.newest, call, now_s) for topic in topics.values()]
-        self._check_freshness(sources)
-        steps = [{name: topic.newest for name, topic in topics.items()}]
-        is_all_from_topics = call.images is None and call.state is None
-        if call.ability == "act" and is_all_from_topics:
-            steps = self._past(topics, reset_s) + steps
-        *past, now = (
-            Inputs(
-                images={ours: image for ours, name in wanted.cameras.items() if (image := step[name].image)},
-                state=step[wanted.state].state if wanted.state else None,
-            )
-            for step in steps
-        )
-        images = now.images if wanted.cameras else call.images
-        return replace(call, images=images, state=now.state or call.state, past=past), sources
+        topics = self._find(call, robot, wanted)
+        newest = {name: topic.newest for name, topic in topics.items()}
+        sources = [self._source(message, call, now_s) for message in newest.values()]
+        self._check_freshness(sources, transit_s)
+        now = _inputs(wanted, newest)
+        past = self._past(call, wanted, topics, reset_s) if call.ability == "act" and self.meta.history > 1 else []
+        return replace(call, images=now.images or call.images, state=now.state or call.state, past=past), sources
 
-    def _find(self, robot: str, wanted: Wanted) -> dict[str, Topic]:
+    def _is_on_its_way(self, topic: str, call: Call) -> bool:
+        return self.store.is_on_its_way(topic, call.sender, call.marks[topic])
+
+    def _find(self, call: Call, robot: str, wanted: Wanted) -> dict[str, Topic]:
         stored = self.store.topics(robot)
         if absent := [name for name in wanted.topics if name not in stored]:
             raise BusError(
@@ -110,6 +108,11 @@ class InputPicker:
             )
         if wanted.state and stored[wanted.state].newest.state is None:
             raise BusError("bad_input", f"{printable(wanted.state)} is not a state topic")
+        if wanted.state and wanted.state in call.marks and stored[wanted.state].newest.sender != call.sender:
+            raise BusError(
+                "missing_input",
+                f"the newest message on {wanted.state} is from another sender, and a robot acts only on its own state",
+            )
         return {name: stored[name] for name in wanted.topics}
 
     def _source(self, message: Message, call: Call, now_s: float) -> Source:
@@ -129,16 +132,19 @@ class InputPicker:
             age_s=now_s - message.captured_s - offset_s,
         )
 
-    def _check_freshness(self, sources: list[Source]) -> None:
-        newest, *_, oldest = sorted(sources * 2, key=lambda source: source.age_s)
+    def _check_freshness(self, sources: list[Source], transit_s: float) -> None:
+        newest, oldest = min(sources, key=_AGE), max(sources, key=_AGE)
+        limit_s = self.max_age_s + min(transit_s, self.link_allowance_s)
         if newest.age_s < -_FUTURE_TOLERANCE_S:
             raise BusError(
                 "skewed_input",
                 f"{newest.topic} was captured {-newest.age_s:.3f} s in the future; capture times must be on the "
                 "sender's monotonic clock",
             )
-        if stale := [f"{s.topic} is {s.age_s:.3f} s old" for s in sources if s.age_s > self.max_age_s]:
-            raise BusError("stale_input", f"{listing(stale)}; the limit is {self.max_age_s:g} s")
+        if oldest.age_s > limit_s:
+            stale = [f"{source.topic} is {source.age_s:.3f} s old" for source in sources if source.age_s > limit_s]
+            link = f", and the link takes {transit_s:.3f} s: see the node's --max-age-s" * (transit_s > limit_s / 2)
+            raise BusError("stale_input", f"{listing(stale)}; the limit is {round(limit_s, 3):g} s{link}")
         if (skew_s := oldest.age_s - newest.age_s) > self.max_skew_s:
             raise BusError(
                 "skewed_input",
@@ -146,15 +152,35 @@ class InputPicker:
                 f"is {self.max_skew_s:g} s",
             )
 
-    def _past(self, topics: Mapping[str, Topic], reset_s: float) -> list[dict[str, Message]]:
+    def _past(self, call: Call, wanted: Wanted, topics: Mapping[str, Topic], reset_s: float) -> list[Inputs]:
+        """What the caller sent of the earlier steps stands, and the topics supply the rest."""
+        if not call.past:
+            is_all_from_topics = call.images is None and call.state is None
+            return [_inputs(wanted, step) for step in self._history(topics, reset_s)] if is_all_from_topics else []
+        steps: list[Inputs] = []
+        history = None
+        for given in call.past[: -self.meta.history : -1]:
+            images, state = given.images, given.state
+            if images and wanted.cameras:  # under the policy's names, as the newest frames are
+                images = matching.name_images(self.meta, images, self._camera_map_of(call))
+            if (wanted.cameras and not images) or (wanted.state and not state):
+                history = self._history(topics, reset_s) if history is None else history
+                if len(history) <= len(steps):
+                    break
+                stored = _inputs(wanted, history[-1 - len(steps)])
+                images, state = images or stored.images, state or stored.state
+            steps.insert(0, Inputs(images=images, state=state))
+        return steps
+
+    def _history(self, topics: Mapping[str, Topic], reset_s: float) -> list[dict[str, Message]]:
         """Earlier steps, oldest first, back to the first for which a topic has nothing near enough."""
-        if self.meta.history > 1 and not self.meta.history_hz:
+        if not self.meta.history_hz:
             raise BusError(
                 "bad_setting", "the policy looks back, at a rate nobody knows: give the node --set chunk_hz="
             )
         steps: list[dict[str, Message]] = []
         for back in range(1, self.meta.history):
-            step_s = 1 / (self.meta.history_hz or 1)
+            step_s = 1 / self.meta.history_hz
             step = {}
             for name, topic in topics.items():
                 target_s = topic.newest.captured_s - back * step_s
@@ -165,3 +191,10 @@ class InputPicker:
                 step[name] = nearest.message
             steps.insert(0, step)
         return steps
+
+
+def _inputs(wanted: Wanted, messages: Mapping[str, Message]) -> Inputs:
+    return Inputs(
+        images={ours: image for ours, name in wanted.cameras.items() if (image := messages[name].image)},
+        state=messages[wanted.state].state if wanted.state else None,
+    )

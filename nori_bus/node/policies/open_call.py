@@ -22,7 +22,9 @@ class OpenCall:
     request: Call  # as it came; from the model's start, as the model sees it
     size_bytes: int
     arrived_s: float
+    sent_s: float = 0.0
     deadline_s: float = 0.0
+    upload_s: float = 0.0  # how long it waited for its frames
     wanted: Wanted = field(default_factory=Wanted)
     arranged: Call | None = None  # an inline call's request, which waiting cannot change
     started_s: float | None = None

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import partial
 
 from nori_bus.errors import BusError
@@ -13,20 +13,21 @@ from nori_bus.node.policies.sessions import SessionId
 from nori_bus.node.policies.settings import PolicySettings
 from nori_bus.node.policies.worker import Report
 from nori_bus.node.topics.store import Store
+from nori_bus.node.transport.admission import OnLoop
 from nori_bus.node.transport.sockets import REVOKED, Transport
 from nori_bus.wire.messages import Chunk, Failure, Part, Result
 
 log = logging.getLogger(__name__)
 
-OnLoop = Callable[[Callable[[], None]], None]  # runs a function on the loop's thread, soon
 AfterAnswer = Callable[[ServedPolicy, OpenCall, Chunk | Result | Failure, float], None]
 
 _PAUSE_S = 5.0  # a longer gap between two tidyings means that the whole process stood still
+_LAST_WORDS_S = 1.0  # for which a node whose model has failed stays, so that its clients hear why
 
 
 class Registry:
     def __init__(self, transport: Transport, store: Store, on_loop: OnLoop, after_answer: AfterAnswer) -> None:
-        self.has_hung = False
+        self.has_hung = self.has_failed = False
         self._transport, self._store, self._on_loop, self._after_answer = transport, store, on_loop, after_answer
         self._policies: list[ServedPolicy] = []
         self._quota = Quota()
@@ -69,20 +70,27 @@ class Registry:
             if now_s >= policy.calls.next_due_s:
                 self._carry_out(policy, policy.calls.expire(now_s))
 
-    def tidy(self, now_s: float) -> None:
+    def tidy(self, robots: Container[str], now_s: float) -> None:
+        """`robots` are those that have not departed."""
         self.refuse(lambda call: None if self._transport.identity(call.peer) else REVOKED)
+        is_listed = self._transport.admission.identity
         if now_s - self._tidied_s > _PAUSE_S:
             self._awake_since_s = now_s
         self._tidied_s = now_s
         for policy in self._policies:
+            policy.sessions.forget(lambda session: session.robot not in robots or not is_listed(session.public_key))
+            policy.worker.check()
+            self.has_failed |= now_s > policy.broke_s + _LAST_WORDS_S
             limit_s = policy.settings.hang_after_s
             if min(policy.worker.silent_for_s(now_s), now_s - self._awake_since_s) > limit_s:
                 log.error("the model hangs: a call has given nothing for %g s (--hang-after-s); exiting", limit_s)
                 self.has_hung = True
 
-    def close(self) -> None:
+    def refuse_all(self) -> None:
         why = "its model hangs" if self.has_hung else "it was told to"
         self.refuse(lambda call: BusError("unreachable", f"the node is shutting down: {why}"))
+
+    def close(self) -> None:
         for policy in self._policies:
             policy.worker.close()
 

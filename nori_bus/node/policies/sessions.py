@@ -1,6 +1,7 @@
 """The little state that a session keeps in the node. It is bounded for each key, so no key evicts another's."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ class SessionId(NamedTuple):
     key: str
     robot: str
     name: str
+    public_key: str = ""  # a new key under an old name inherits nothing
 
 
 @dataclass
@@ -30,6 +32,13 @@ class Sessions:
     def reset(self, session_id: SessionId, now_s: float) -> None:
         """A call that is running keeps the old memory, so it cannot write into the new one."""
         self._put(session_id, Session(reset_s=now_s))
+
+    def forget(self, has_left: Callable[[SessionId], bool]) -> None:
+        for key, sessions in list(self._by_key.items()):
+            for session_id in list(filter(has_left, sessions)):
+                del sessions[session_id]
+            if not sessions:
+                del self._by_key[key]
 
     def _put(self, session_id: SessionId, session: Session) -> Session:
         sessions = self._by_key.setdefault(session_id.key, {})

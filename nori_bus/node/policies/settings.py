@@ -10,5 +10,6 @@ class PolicySettings:
     adapter_settings: dict[str, object] = field(default_factory=dict)
     cameras: dict[str, str] = field(default_factory=dict)  # the policy's camera -> the robot's
     max_age_s: float = 0.5
+    link_allowance_s: float = 0.0  # the most of a call's time on the way that is added to `max_age_s`
     max_skew_s: float = 0.25
     hang_after_s: float = 300.0

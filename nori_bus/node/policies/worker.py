@@ -23,6 +23,8 @@ from nori_bus.wire.meta import Meta
 
 log = logging.getLogger(__name__)
 
+_CLOSE_WITHIN_S = 20.0
+
 
 class Built(NamedTuple):
     meta: Meta  # before the weights are read
@@ -40,6 +42,12 @@ class Failed(NamedTuple):
     error: BusError
 
 
+class Broke(NamedTuple):
+    """The model has failed for good."""
+
+    error: BusError
+
+
 class Streamed(NamedTuple):
     call: OpenCall
     data: Any
@@ -51,7 +59,7 @@ class Finished(NamedTuple):
     started_s: float
 
 
-Report = Built | Loaded | Failed | Streamed | Finished
+Report = Built | Loaded | Failed | Broke | Streamed | Finished
 
 
 class Worker:
@@ -68,11 +76,18 @@ class Worker:
         """The longest that a running call has given nothing."""
         return max(0.0, now_s - min(self._progress_s.copy().values(), default=math.inf))
 
+    def check(self) -> None:
+        if self._runner and (reason := self._runner.adapter.lost_for_good):
+            self._report(Broke(BusError("model_error", reason)))
+
     def run(self, batch: Batch) -> None:
         self._batches.put(batch)
 
     def close(self) -> None:
         self._batches.put(None)
+        _start_thread(self._close_adapter).join(_CLOSE_WITHIN_S)  # a broken model must not keep its node from a restart
+
+    def _close_adapter(self) -> None:
         try:
             if self._runner:
                 self._runner.adapter.close()
@@ -109,7 +124,7 @@ class Worker:
             del batch  # lets go of the calls' frames
         self._batches.put(None)  # for the next thread
 
-    def _run(self, runner: Runner, batch: Batch) -> Finished:
+    def _run(self, runner: Runner, batch: Batch) -> Finished | Broke:
         first = batch.calls[0]
 
         def on_part(data: Any) -> None:
@@ -126,10 +141,14 @@ class Worker:
             outcomes = runner.run_batch(calls, on_part)
         except BaseException as error:  # whatever an adapter raises, its callers are answered
             outcomes = [named_error(error, "model_error")] * len(calls)
+        self._progress_s[first] = time.monotonic()
+        fatal = runner.health.judge(outcomes)
         del self._progress_s[first]
-        return Finished(batch, outcomes, started_s)
+        return Broke(fatal) if fatal else Finished(batch, outcomes, started_s)
 
 
-def _start_thread(target: Callable[[], None]) -> None:
+def _start_thread(target: Callable[[], None]) -> threading.Thread:
     # A daemon, since a model in mid-call must not hold up the exit.
-    threading.Thread(target=target, name="nori-bus-model", daemon=True).start()
+    thread = threading.Thread(target=target, name="nori-bus-model", daemon=True)
+    thread.start()
+    return thread

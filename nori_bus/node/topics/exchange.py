@@ -11,11 +11,13 @@ from nori_bus.wire.outbox import Outbox
 
 MAX_SUBSCRIPTIONS_PER_KEY = 64
 LEASE_S = 10.0
+_FIRST_ENCODINGS = ("jpeg", "raw")  # all that a client which names none can read
 
 
 @dataclass
 class _Subscriber:
     patterns: list[str]
+    encodings: tuple[str, ...]
     outbox: Outbox
     heard_s: float
 
@@ -33,10 +35,12 @@ class Exchange:
                 identity.require("read", robot)
         if subscriber := self._subscribers.get(peer):
             subscriber.patterns, subscriber.heard_s = request.topics, now_s
-        elif sum(other.public_key == peer.public_key for other in self._subscribers) < MAX_SUBSCRIPTIONS_PER_KEY:
-            self._subscribers[peer] = _Subscriber(request.topics, Outbox(request.window_bytes), now_s)
-        else:
+            return
+        self.drop_lapsed(now_s)
+        if sum(other.public_key == peer.public_key for other in self._subscribers) >= MAX_SUBSCRIPTIONS_PER_KEY:
             raise BusError("busy", f"key {identity.name} is at its limit of {MAX_SUBSCRIPTIONS_PER_KEY} subscriptions")
+        encodings = request.understands or _FIRST_ENCODINGS
+        self._subscribers[peer] = _Subscriber(request.topics, encodings, Outbox(request.window_bytes), now_s)
 
     def acknowledge(self, peer: Peer, now_s: float) -> None:
         if subscriber := self._subscribers.get(peer):
@@ -49,15 +53,19 @@ class Exchange:
 
     def publish(self, message: Message, size_bytes: int) -> None:
         for peer, subscriber in list(self._subscribers.items()):
-            if self._wants(peer, subscriber, message.topic):
+            can_read_it = not message.image or message.image.encoding in subscriber.encodings
+            if can_read_it and self._wants(peer, subscriber, message.topic):
                 subscriber.outbox.put(message, size_bytes)
                 self._flush(peer, subscriber)
 
     def drop_lapsed(self, now_s: float) -> None:
+        connections = self._transport.open_connections()
         self._subscribers = {
             peer: subscriber
             for peer, subscriber in self._subscribers.items()
-            if now_s - subscriber.heard_s < LEASE_S and self._transport.identity(peer)
+            if now_s - subscriber.heard_s < LEASE_S
+            and peer.connection in connections
+            and self._transport.identity(peer)
         }
 
     def _wants(self, peer: Peer, subscriber: _Subscriber, topic: str) -> bool:

@@ -1,6 +1,7 @@
 """The newest camera frames and state of each robot, and as much of their past as the policy looks back on."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ MAX_STORE_BYTES = 2**32
 FORGET_AFTER_S = 600.0
 _MAX_HISTORY = 4096
 _MAX_SENDERS = 8
+_MAX_MARKS = 4096
 
 
 class Stored(NamedTuple):
@@ -44,12 +46,27 @@ class Store:
         self.history_s = 0.0
         self.size_bytes = 0
         self._robots: dict[str, _Robot] = {}
+        # Topic and sender -> a sequence number that was waited for in vain, or that a reset has done away with.
+        self._overdue: dict[tuple[str, str], int] = {}
+        self._forgotten: dict[tuple[str, str], int] = {}
 
     def topics(self, robot: str) -> dict[str, Topic]:
         return self._robots[robot].topics if robot in self._robots else {}
 
     def holds(self, topic: str) -> bool:
         return topic in self.topics(robot_of(topic))
+
+    def sender_of(self, topic: str) -> str | None:
+        held = self.topics(robot_of(topic)).get(topic)
+        return held.newest.sender if held else None
+
+    def is_on_its_way(self, topic: str, sender: str, seq: int) -> bool:
+        """Whether a message that its sender has published is still to come."""
+        held = self.topics(robot_of(topic)).get(topic)
+        return seq > (held.last_seq.get(sender, -1) if held else self._forgotten.get((topic, sender), -1))
+
+    def note_overdue(self, topic: str, sender: str, seq: int) -> None:
+        _put_mark(self._overdue, (topic, sender), seq)
 
     def put(self, message: Message, size_bytes: int, now_s: float) -> None:
         name = robot_of(message.topic)
@@ -71,19 +88,31 @@ class Store:
             self._count(robot, -topic.history.popleft().size_bytes)
 
     def forget_silent_topics(self, name: str, silent_since_s: float) -> None:
-        if robot := self._robots.get(name):
-            for topic_name, topic in list(robot.topics.items()):
-                if topic.history[-1].arrived_s < silent_since_s:
-                    self._count(robot, -sum(stored.size_bytes for stored in topic.history))
-                    del robot.topics[topic_name]
-            if not robot.topics:
-                del self._robots[name]
+        """No call waits for them again, whatever its marks say, until something newer is published."""
+        for mark in [mark for mark in self._overdue if robot_of(mark[0]) == name]:
+            _put_mark(self._forgotten, mark, self._overdue.pop(mark))
+        for topic in self._forget(name, lambda topic: topic.history[-1].arrived_s < silent_since_s):
+            mark = topic.newest.topic, topic.newest.sender
+            _put_mark(self._forgotten, mark, max(topic.newest.seq, self._forgotten.get(mark, -1)))
+
+    def forget_sender(self, name: str, sender: str) -> None:
+        self._forget(name, lambda topic: topic.newest.sender == sender)
 
     def forget_departed_robots(self, now_s: float) -> None:
         """Only whole robots: a frozen camera must stay, so that calls go on being refused for it."""
         for name, robot in list(self._robots.items()):
             if all(now_s - topic.history[-1].arrived_s > FORGET_AFTER_S for topic in robot.topics.values()):
                 self.forget_silent_topics(name, now_s)
+
+    def _forget(self, name: str, must_go: Callable[[Topic], bool]) -> list[Topic]:
+        gone = list(filter(must_go, self.topics(name).values()))
+        for topic in gone:
+            robot = self._robots[name]
+            self._count(robot, -sum(stored.size_bytes for stored in topic.history))
+            del robot.topics[topic.newest.topic]
+            if not robot.topics:
+                del self._robots[name]
+        return gone
 
     def _check_room(self, name: str, robot: _Robot, topic: Topic, size_bytes: int) -> None:
         if not robot.topics and len(self._robots) >= MAX_ROBOTS:
@@ -116,3 +145,9 @@ class Store:
     def _count(self, robot: _Robot, more_bytes: int) -> None:
         robot.size_bytes += more_bytes
         self.size_bytes += more_bytes
+
+
+def _put_mark(marks: dict[tuple[str, str], int], mark: tuple[str, str], seq: int) -> None:
+    marks[mark] = seq
+    if len(marks) > _MAX_MARKS:
+        del marks[next(iter(marks))]

@@ -11,14 +11,13 @@ import socket
 import struct
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import psutil
 import zmq
-from zmq.utils.monitor import parse_monitor_message
 
 from nori_bus.node.transport.allocator import release_freed_memory
-from nori_bus.sockets import Socket, receive_now
+from nori_bus.node.transport.connections import Connections
+from nori_bus.sockets import Socket
 from nori_bus.wire.limits import MAX_MESSAGE_BYTES
 
 log = logging.getLogger(__name__)
@@ -32,28 +31,13 @@ _RESET_AT_CLOSE = struct.pack("ii", 1, 0)  # or its sender can stall for minutes
 _BYTES_RECEIVED = struct.Struct("128xQ")  # tcp_info.tcpi_bytes_received
 
 
-@dataclass
-class _Connection:
-    """How things stood when it last finished a message."""
-
-    received_bytes: int
-    memory_bytes: int
-
-
 class OverrunWatch:
     def __init__(self, context: zmq.Context[Socket], watched: Sequence[Socket]) -> None:
         """Make it before the sockets bind."""
         self.finished: set[int] = set()  # the descriptors that a whole message came from, since the last sweep
-        self._connections: dict[int, _Connection] = {}
+        self.connections = {sock: Connections(context, sock) for sock in watched}
         self._releases_due = 0
         self._process = psutil.Process()
-        self._monitors: dict[Socket, Socket] = {}
-        for sock in watched if sys.platform == "linux" else ():
-            address = f"inproc://connections-{len(self._monitors)}"
-            sock.monitor(address, zmq.Event.ACCEPTED | zmq.Event.DISCONNECTED)
-            self._monitors[sock] = monitor = context.socket(zmq.PAIR)
-            monitor.rcvhwm = 0  # a full queue would block libzmq's I/O thread
-            monitor.connect(address)
 
     def sweep(self) -> None:
         if self._releases_due:
@@ -63,19 +47,20 @@ class OverrunWatch:
             memory_bytes = self._process.memory_info().rss
         except OSError:  # no file descriptor is free, so no connection could be looked at either
             return
-        self._follow_connections(memory_bytes)
-        for fd, connection in list(self._connections.items()):
+        connections = [item for each in self.connections.values() for item in each.by_descriptor().items()]
+        for fd, connection in connections if sys.platform == "linux" else ():
+            connection.memory_bytes = connection.memory_bytes or memory_bytes
             # A duplicate, so that the descriptor cannot become another connection's between the look and the cut.
             with contextlib.suppress(OSError, struct.error), _duplicate(fd) as sock:
                 info = sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size)
                 (received_bytes,) = _BYTES_RECEIVED.unpack(info)
                 unfinished_bytes = received_bytes - connection.received_bytes
                 if fd in self.finished or not unfinished_bytes:
-                    self._connections[fd] = _Connection(received_bytes, memory_bytes)
+                    connection.received_bytes, connection.memory_bytes = received_bytes, memory_bytes
                 elif unfinished_bytes > _MAX_UNFINISHED_BYTES or (
                     unfinished_bytes > _BLAMELESS_BYTES and memory_bytes - connection.memory_bytes > _MAX_GROWTH_BYTES
                 ):
-                    del self._connections[fd]
+                    connection.received_bytes = received_bytes
                     self._releases_due = _SWEEPS_TO_RELEASE
                     host = sock.getpeername()[0]
                     sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_AT_CLOSE)
@@ -84,21 +69,8 @@ class OverrunWatch:
         self.finished.clear()
 
     def close(self) -> None:
-        for sock in self._monitors:
-            sock.monitor(None, 0)
-
-    def _follow_connections(self, memory_bytes: int) -> None:
-        # A descriptor can pass from one socket to the other, whose events are not in order: so ends come first.
-        last_events: list[dict[int, int]] = []
-        for monitor in self._monitors.values():
-            last_events.append({})
-            while frames := receive_now(monitor, 2):
-                event = parse_monitor_message([frame.bytes for frame in frames])
-                last_events[-1][int(event["value"])] = event["event"]
-        for fd in (fd for events in last_events for fd in events):
-            self._connections.pop(fd, None)
-        for fd in (fd for events in last_events for fd, event in events.items() if event == zmq.Event.ACCEPTED):
-            self._connections[fd] = _Connection(0, memory_bytes)
+        for connections in self.connections.values():
+            connections.close()
 
 
 def _duplicate(fd: int) -> socket.socket:

@@ -5,31 +5,26 @@ handler is missing admits everybody.
 """
 
 import contextlib
-import logging
 import socket
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import msgspec
 import zmq
-from zmq.utils import z85
 
 from nori_bus.addresses import Address
 from nori_bus.errors import BusError
-from nori_bus.keys.access import ANYONE, Identity
-from nori_bus.keys.allow_list import AllowList
+from nori_bus.keys.access import Identity
 from nori_bus.keys.folder import KeyFolder
+from nori_bus.node.transport.admission import Admission, OnLoop
+from nori_bus.node.transport.connections import CLOSED
 from nori_bus.node.transport.overrun import OverrunWatch
 from nori_bus.sockets import Socket, has_input, receive_now, send_now
-from nori_bus.throttle import Throttle
 from nori_bus.wire import codec, limits
-
-log = logging.getLogger(__name__)
 
 _MAX_FRAMES = limits.MAX_IMAGES + 5  # envelope, header, and one too many so that the codec refuses it
 _MESSAGES_PER_TURN = 64  # then deadlines and the other socket get theirs
 _CURVE_OVERHEAD_BYTES = 64
-_REFUSAL_LOG_INTERVAL_S = 10.0
 _SOURCE_FD = int(zmq.SRCFD)
 
 REVOKED = BusError("unauthorized", "this key is not on the node's list; it may have been revoked")
@@ -40,6 +35,7 @@ class Peer(NamedTuple):
 
     envelope: tuple[bytes, ...]
     public_key: str
+    connection: int = CLOSED
 
     @property
     def chose_its_routing_id(self) -> bool:
@@ -48,14 +44,13 @@ class Peer(NamedTuple):
 
 
 class Transport:
-    def __init__(self, address: Address, keys: KeyFolder | None, pub_port: int | None) -> None:
-        self._allow_list = AllowList(keys) if keys else None
+    def __init__(self, address: Address, keys: KeyFolder | None, pub_port: int | None, on_loop: OnLoop) -> None:
         self._secret_key = keys.node_secret_key() if keys else None
-        self._refusal_log = Throttle(_REFUSAL_LOG_INTERVAL_S)
         self._context = zmq.Context()
         try:
-            self.authenticator = self._context.socket(zmq.REP)
+            self.authenticator = self._context.socket(zmq.ROUTER)
             self.authenticator.bind("inproc://zeromq.zap.01")
+            self.admission = Admission(self.authenticator, keys, on_loop)
             self.service = self._socket(zmq.ROUTER, address)
             self.service.router_mandatory = True
             self.intake = self._socket(zmq.SUB, address)
@@ -68,11 +63,11 @@ class Transport:
             raise
 
     def identity(self, peer: Peer) -> Identity | None:
-        return self._allow_list.get(peer.public_key) if self._allow_list else ANYONE
+        return self.admission.identity(peer.public_key)
 
-    def refresh_keys(self) -> None:
-        if self._allow_list:
-            self._allow_list.refresh()
+    def open_connections(self) -> set[int]:
+        watched = self._overruns.connections.values()
+        return {connection.number for each in watched for connection in each.by_descriptor().values()}
 
     def cut_overruns(self) -> None:
         self._overruns.sweep()
@@ -82,9 +77,10 @@ class Transport:
             frames = receive_now(sock, _MAX_FRAMES)
             if frames is None:
                 return
-            self._overruns.finished.add(_descriptor(frames[-1]))
+            self._overruns.finished.add(descriptor := _descriptor(frames[-1]))
             body_at = _envelope_length(frames) if sock is self.service else 0
-            peer = Peer(tuple(frame.bytes for frame in frames[:body_at]), self._public_key(frames[-1]))
+            envelope = tuple([frame.bytes for frame in frames[:body_at]])
+            peer = Peer(envelope, self._public_key(frames[-1]), self._overruns.connections[sock].number_of(descriptor))
             yield peer, [memoryview(frame) for frame in frames[body_at:]]  # type: ignore[arg-type]
             if not has_input(sock):
                 return
@@ -98,19 +94,6 @@ class Transport:
         except zmq.ZMQError:
             return False
         return True
-
-    def authenticate(self, now_s: float) -> None:
-        """Answer one handshake's ZAP request (ZeroMQ RFC 27)."""
-        version, request_id, _, host, _, mechanism, *credentials = self.authenticator.recv_multipart()
-        public_key = z85.encode(credentials[0]).decode() if mechanism == b"CURVE" else ""
-        peer = Peer((), public_key)
-        if self.identity(peer) is None:
-            self.refresh_keys()  # it may have been added a moment ago
-        admitted = self.identity(peer) is not None
-        if not admitted and self._refusal_log.allows(now_s):
-            log.warning("refused the unlisted key %s from %s", public_key, host.decode(errors="replace"))
-        status = b"200" if admitted else b"400"
-        self.authenticator.send_multipart([version, request_id, status, b"", public_key.encode(), b""])
 
     def close(self) -> None:
         self._overruns.close()
@@ -142,7 +125,7 @@ class Transport:
 
     def _public_key(self, frame: zmq.Frame) -> str:
         try:
-            return str(frame.get("User-Id")) if self._allow_list else ""
+            return str(frame.get("User-Id")) if self._secret_key else ""
         except (zmq.ZMQError, UnicodeError):
             return ""
 
