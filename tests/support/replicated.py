@@ -16,6 +16,8 @@ KIND = "tests.support.replicated:Witness"
 class Witness(Adapter):
     """It keeps its notes in the folder `model`, where the file `checkpoint` stands for its weights."""
 
+    _is_broken = False
+
     def __init__(self, model: Path, max_batch: int = 1):
         self._folder, self.max_batch = model, max_batch
         self.meta = Meta(
@@ -44,6 +46,9 @@ class Witness(Adapter):
         while "until" in options and not (self._folder / options["until"]).exists():
             time.sleep(0.01)
         time.sleep(options.get("wait_s", 0))
+        self._is_broken = self._is_broken or options.get("fail") == "for good"
+        if self._is_broken:
+            raise RuntimeError("CUDA error")
         if options.get("fail") == "caller":
             raise BusError("bad_input", "no such cup")
         if options.get("fail") == "model":

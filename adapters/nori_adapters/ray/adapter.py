@@ -28,8 +28,15 @@ class RayAdapter(Adapter):
     keep_encoded = True
     _fleet: "Fleet"
 
-    def __init__(self, kind: str, settings: Mapping[str, Any], replicas: int, address: str | None = None) -> None:
-        self._plan, self._address = Plan.of(kind, settings, replicas), address
+    def __init__(
+        self,
+        kind: str,
+        settings: Mapping[str, Any],
+        replicas: int,
+        address: str | None = None,
+        hang_after_s: float = 300.0,
+    ) -> None:
+        self._plan, self._address = Plan.of(kind, settings, replicas, hang_after_s), address
         self.meta = Meta(kind=kind, horizon=1, dof=1)  # until a replica has loaded
         self._resources = ExitStack()
         self._memory_lock = threading.Lock()
@@ -42,13 +49,14 @@ class RayAdapter(Adapter):
             self._fleet = Fleet(self._plan, has_own_ray=self._address is None)
             stack.callback(self._fleet.close)
             self.meta, self.concurrency, self.max_batch = self._fleet.deploy()
+            self._fleet.watch(partial(setattr, self, "lost_for_good"))
             self._resources = stack.pop_all()
         for ability in set(self.meta.abilities) - {"act"}:
             setattr(self, ability, partial(self._stream, ability))
 
     def warm_up(self, observation: Observation) -> None:
         """Each replica warms itself before it gets a call. This opens the way to them."""
-        self._fleet.ping()
+        self._fleet.ping(observation.timeout_s)
 
     def act(self, observation: Observation) -> Prediction:
         (outcome,) = self.act_batch([observation])

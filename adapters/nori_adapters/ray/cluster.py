@@ -23,6 +23,7 @@ def connected(address: str | None) -> Iterator[None]:
     if "ray" in sys.modules:
         raise BusError("bad_setting", "Ray is already imported, too soon for its settings: use a process of its own")
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # it would turn SIGTERM into an abort
     os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")  # it would upload the working folder
     if address is None:
         # Whoever reaches one of Ray's ports can run code, so the machine's other users need shutting out too.

@@ -5,13 +5,13 @@ import pickle
 import secrets
 import threading
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import ray
 from ray import serve
-from ray.exceptions import RayActorError, RayError, TaskCancelledError
+from ray.exceptions import ActorDiedError, ActorUnschedulableError, RayActorError, RayError, TaskCancelledError
 from ray.serve.config import RequestRouterConfig
 from ray.serve.exceptions import RayServeException
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -25,7 +25,8 @@ from nori_bus.errors import printable
 log = logging.getLogger(__name__)
 
 _ATTEMPTS = 3  # a call may be what kills its replicas
-_PING_TIMEOUT_S = 60.0
+_WATCH_EVERY_S = 1.0
+_SILENT_LOOKS = 20  # in a row, after which Ray counts as gone; a pause of this process is only one
 _STATUS_POLL_S = 0.2
 _QUIET = {"log_level": "WARNING", "enable_access_log": False}
 _DEPLOYMENT = {
@@ -45,6 +46,7 @@ class Fleet:
         self._registry: Any = None
         self._handle: Any = None
         self._checkpoint = ""
+        self._has_ended = threading.Event()
 
     def deploy(self) -> tuple[Meta, int, int]:
         """The replicas' meta, how many batches they take at once, and how large."""
@@ -69,9 +71,14 @@ class Fleet:
         self._checkpoint = meta.checkpoint
         return meta, plan.max_replicas * threads, max_batch
 
-    def ping(self) -> None:
-        for response in [self._handle.ping.remote() for _ in range(2 * self._plan.replicas)]:
-            response.result(timeout_s=_PING_TIMEOUT_S)
+    def watch(self, on_loss: Callable[[str], None]) -> None:
+        """Without this machine's raylet no call is routed, and Ray raises nothing. The registry dies with it."""
+        threading.Thread(target=self._watch, args=[on_loss], name="nori-bus-ray-watch", daemon=True).start()
+
+    def ping(self, timeout_s: float) -> None:
+        with _surviving_its_replica():
+            for response in [self._handle.ping.remote() for _ in range(2 * self._plan.replicas)]:
+                response.result(timeout_s=timeout_s)
 
     def ask(self, batch: Sequence[Parcel], started_s: float) -> list[Reply | BusError]:
         deadline_s = started_s + max(parcel.call.timeout_s for parcel in batch)
@@ -103,12 +110,25 @@ class Fleet:
         raise _lost()
 
     def close(self) -> None:
-        if self._registry is not None:
+        if self._registry is not None and not self._has_ended.is_set():
+            self._has_ended.set()
             try:
                 serve.delete(self._name)
                 ray.kill(self._registry)
             except (RayError, RayServeException, TimeoutError) as error:
                 log.warning("Ray did not remove %s: %s", self._name, printable(str(error), 500))
+
+    def _watch(self, on_loss: Callable[[str], None]) -> None:
+        silent_looks = 0
+        while not self._has_ended.wait(_WATCH_EVERY_S):
+            try:
+                ray.get(self._registry.report.remote(), timeout=_WATCH_EVERY_S)
+                silent_looks = 0
+            except RayError as error:
+                silent_looks += 1
+                if silent_looks >= _SILENT_LOOKS or isinstance(error, ActorUnschedulableError | ActorDiedError):
+                    self._has_ended.set()
+                    on_loss(f"Ray on this machine has stopped answering: {printable(str(error), 300)}")
 
     def _await_replicas(self) -> tuple[Meta, int]:
         """Serve's own wait would not do: once one replica runs, it starts a failing one again for ever."""

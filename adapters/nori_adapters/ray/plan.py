@@ -23,9 +23,10 @@ class Plan:
     max_replicas: int
     cpus: float | None = None
     gpus: float | None = None
+    hang_after_s: float = math.inf
 
     @classmethod
-    def of(cls, kind: str, settings: Mapping[str, Any], replicas: int) -> "Plan":
+    def of(cls, kind: str, settings: Mapping[str, Any], replicas: int, hang_after_s: float = math.inf) -> "Plan":
         """The settings named `ray.*` are ours, and the rest the adapter's."""
         own, theirs = {"max_replicas": replicas}, {}
         for name, value in settings.items():
@@ -36,7 +37,7 @@ class Plan:
             else:
                 known = suggestion(name, [_PREFIX + short for short in _OWN_SETTINGS])
                 raise BusError("bad_setting", f"there is no setting {printable(name)}; {known}")
-        return cls(kind, theirs, replicas, **own)
+        return cls(kind, theirs, replicas, hang_after_s=hang_after_s, **own)
 
     def __post_init__(self) -> None:
         if self.kind == "ray":

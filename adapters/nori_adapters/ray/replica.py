@@ -1,13 +1,16 @@
 """What runs inside Ray: the replicas, and the registry that they report to."""
 
 import asyncio
+import faulthandler
+import logging
+import os
 import pickle
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any
+from typing import Any, NoReturn
 
 import ray
 from msgspec.structs import replace
@@ -22,7 +25,9 @@ from nori_bus.errors import listing, printable
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.outputs import named_error
 from nori_bus.policy.runner import Runner
-from nori_bus.wire.messages import Chunk, Result
+from nori_bus.wire.messages import Call, Chunk, Result
+
+log = logging.getLogger(__name__)
 
 MAX_PICKLED_BYTES = 2**26
 
@@ -75,7 +80,8 @@ class Replica:
 
     def __init__(self, plan: Plan, threads: int, registry: Any) -> None:
         _keep_to_loopback()
-        self._registry = registry
+        self._registry, self._hang_after_s = registry, plan.hang_after_s
+        self._progress_s: dict[int, float] = {}  # each busy thread -> its call's start, or its last part
         self._threads = ThreadPoolExecutor(threads, "nori-bus-model")
         self.check_health()
         try:
@@ -93,6 +99,11 @@ class Replica:
 
     def check_health(self) -> None:
         """A Serve application outlives its maker, so that of a killed node would hold the cluster's GPUs for good."""
+        if any(time.monotonic() - at_s > self._hang_after_s for at_s in self._progress_s.copy().values()):
+            faulthandler.dump_traceback()  # where it hangs
+            _leave(f"a call has given nothing for {self._hang_after_s:g} s (--hang-after-s)")
+        if "_runner" in self.__dict__ and (reason := self._runner.adapter.lost_for_good):
+            _leave(reason)
         try:
             with suppress(ActorUnavailableError, GetTimeoutError):
                 ray.get(self._registry.report.remote(), timeout=_REGISTRY_TIMEOUT_S)
@@ -139,10 +150,34 @@ class Replica:
             for at, parcel in enumerate(aged(batch, arrived_s))
             if parcel.call.timeout_s > 0
         }
-        outcomes = self._runner.run_batch(list(live.values()), on_part) if live else []
+        outcomes = self._run_watched(list(live.values()), on_part) if live else []
         replies = {at: _reply(outcome, live[at][1]) for at, outcome in zip(live, outcomes, strict=True)}
         expired = BusError("timeout", "the call's time ran out before its replica was free; it was not computed")
         return [replies.get(at, expired) for at in range(len(batch))]
+
+    def _run_watched(
+        self, calls: Sequence[tuple[Call, dict[str, Any]]], on_part: OnPart
+    ) -> list[Chunk | Result | BusError]:
+        thread = threading.get_ident()
+
+        def note_part(part: Any) -> None:
+            self._progress_s[thread] = time.monotonic()
+            on_part(part)
+
+        self._progress_s[thread] = time.monotonic()
+        try:
+            outcomes = self._runner.run_batch(calls, note_part)
+            if fatal := self._runner.health.judge(outcomes):
+                _leave(f"the model has failed for good: {fatal.message}")
+            return outcomes
+        finally:
+            del self._progress_s[thread]
+
+
+def _leave(reason: str) -> NoReturn:
+    """Its calls go to another replica, and Ray starts a new one. Serve's own stop would wait for the model."""
+    log.error("a replica exits to be replaced: %s", reason)
+    os._exit(1)
 
 
 def _reply(outcome: Chunk | Result | BusError, memory: dict[str, Any]) -> Reply | BusError:

@@ -264,6 +264,30 @@ def test_a_node_takes_its_replicas_off_an_existing_cluster(rig, cluster, exit_si
 
 
 @pytest.mark.slow
+def test_a_replica_that_hangs_or_fails_for_good_is_replaced_and_the_node_stays(rig, cluster):
+    replicas = Replicas(rig, *cluster, "--replicas=1", "--hang-after-s=3").ready()
+    first = replicas.act().info["pid"]
+    with refused("timeout"):
+        replicas.act(until="never", timeout_s=1)
+    second = replicas.act().info["pid"]
+    for fail in ("for good", None):
+        with refused("model_error", "CUDA error"):
+            replicas.act(fail=fail)
+    assert len({first, second, replicas.act().info["pid"]}) == 3
+    replicas.node.process.terminate()
+    assert replicas.node.process.wait(60) == 0
+
+
+@pytest.mark.slow
+def test_a_node_whose_raylet_has_died_exits_to_be_restarted(rig):
+    replicas = Replicas(rig, "--replicas=1").ready()
+    processes = replicas.processes()
+    next(process for process in processes if process.name() == "raylet").kill()
+    assert replicas.node.process.wait(120) == 70
+    eventually(lambda: not any(map(is_running, processes)), 60)
+
+
+@pytest.mark.slow
 def test_replicas_that_differ_or_cannot_load_are_refused_by_name(rig, cluster):
     with refused("load_failed", "a replica differs", "checkpoint is"):
         Replicas(rig, *cluster, checkpoint="{pid}").ready()
