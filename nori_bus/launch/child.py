@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -15,6 +14,7 @@ from nori_bus.addresses import Address
 from nori_bus.launch import keeper
 from nori_bus.launch.process import Process
 from nori_bus.launch.spawning import follow_lines, module_argv
+from nori_bus.readiness import Announcements
 
 _LAST_LINES_S = 1.0
 _CONNECT_S = 0.2
@@ -27,7 +27,7 @@ class Child:
         self, process: Process, argv: list[str], on_line: Callable[[str], None], robots: tuple[int, int], stdin: int
     ) -> None:
         self.pid: int | None = None
-        self.has_failed = False
+        self._announcements = Announcements()
         self._ready, self._on_line = process.ready, on_line
         self._has_logged = process.ready.log is None
         self._answers = self._unsent = b""
@@ -49,16 +49,22 @@ class Child:
         order = keeper.Order(
             argv=argv,
             folder=str(process.folder),
-            env=dict(process.env),
+            env={**process.env, **self._announcements.variables},
             stop_within_s=process.stop_within_s,
             log_fd=log_fd,
             robots_fd=None if process.robot else robots[0],
         )
         self._send(json.dumps(order).encode() + b"\n")
 
+    @property
+    def has_failed(self) -> bool:
+        return "failed" in self._announcements.heard()
+
     def is_ready(self) -> bool:
         ready = self._ready
         if self.pid is None or ready.exit or not self._has_logged:
+            return False
+        if ready.announces and "ready" not in self._announcements.heard():
             return False
         is_open = ready.port is None or Address("localhost", ready.port).probe(_CONNECT_S) is None
         return is_open and (not ready.listens or _listens(self.pid))
@@ -85,6 +91,7 @@ class Child:
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
         self._socket.close()
+        self._announcements.close()
         self._reader.join(_LAST_LINES_S)
         return answers[1] if len(answers) > 1 else self._keeper.returncode or 1
 
@@ -94,9 +101,7 @@ class Child:
 
     def _read(self, line: str) -> None:
         self._on_line(line)
-        if not self._has_logged and not self.has_failed:
-            self.has_failed = bool(self._ready.failure_log and re.search(self._ready.failure_log, line))
-            self._has_logged = not self.has_failed and bool(re.search(self._ready.log or "", line))
+        self._has_logged = self._has_logged or (self._ready.log or "") in line
 
 
 def _listens(pid: int) -> bool:

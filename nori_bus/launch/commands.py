@@ -9,20 +9,12 @@ from nori_bus.launch.process import Process, Ready
 from nori_bus.launch.spawning import module_argv
 
 NODE, ROBOT, RECORD = ("node",), ("robot",), ("record",)
-
-# A record of our own log, as text or as JSON: a model's libraries print all sorts of things.
-_RECORD = r'(\d\d:\d\d:\d\d [A-Z]+ +|"logger": "nori_bus[\w.]*", "message": ")'
-_NODE_IS_READY = Ready(log=_RECORD + '.+ is ready(:|"|$)', failure_log=_RECORD + r"cannot load \S+: ")
-_READY: dict[tuple[str, ...], Ready] = {
-    NODE: _NODE_IS_READY,
-    ("serve",): replace(_NODE_IS_READY, listens=True),
-    ROBOT: Ready(log=_RECORD + "the robot is ready"),
-    RECORD: Ready(log=_RECORD + "recording to "),
-}
+_ANNOUNCING = (NODE, ("serve",), ROBOT, RECORD)
 
 
 def own_readiness(invocation: Invocation) -> Ready:
-    return _READY.get(invocation.words) or Ready(listens="port" in invocation.parsed)
+    """Any other command may be a third party's, which announces nothing."""
+    return Ready(announces=invocation.words in _ANNOUNCING, listens="port" in invocation.parsed)
 
 
 def argv_of(process: Process, *, is_restart: bool = False) -> list[str]:

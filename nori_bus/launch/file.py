@@ -175,7 +175,7 @@ def _ready(value: Value, reader: Reader) -> Ready:
     ready = Ready(**_converted(reader.known(value.entries(), _SIGNS), _SIGNS, reader))
     if ready.exit and ready != Ready(exit=True):
         raise value.problem("`exit` cannot go with another sign")
-    return replace(ready, log=ready.log and re.escape(ready.log))
+    return ready
 
 
 def _outside_command(value: Value, reader: Reader) -> tuple[str, ...]:

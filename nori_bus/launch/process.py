@@ -12,11 +12,11 @@ from nori_bus.launch.flags import Invocation
 class Ready:
     """The signs that must all be seen. With none, a process is ready once it has started."""
 
-    log: str | None = None  # a regular expression, as is `failure_log`
+    log: str | None = None  # text that a line of its output holds
     port: int | None = None  # on loopback, whoever listens
     exit: bool = False
     listens: bool = False  # on any port of its own
-    failure_log: str | None = None  # after this, it never will be
+    announces: bool = False  # it says so itself: see nori_bus/readiness.py
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,10 @@ STEADY_S = 60.0  # ready for this long, a process has its restarts back
 
 class Running(Protocol):
     pid: int | None
-    has_failed: bool  # it has said that it will never be ready
+
+    @property
+    def has_failed(self) -> bool:
+        """It has said that its model could not load, or has failed for good."""
 
     def is_ready(self) -> bool: ...
 
@@ -113,6 +116,8 @@ class Supervisor:
             slot.ready_s, slot.was_ever_ready = now_s, True
             log.info("%s is ready", process.name)
         if status is not None:
+            if status and child.has_failed and slot.ready_s is not None:
+                slot.fault = "exited, as its model failed for good"
             self._on_exit(slot, status, now_s)
         elif slot.ready_s is None and not slot.is_told_to_stop:
             assert slot.started_s is not None

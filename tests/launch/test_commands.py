@@ -1,4 +1,4 @@
-"""Our own commands under the real launcher. These also hold them to the log lines that it waits for."""
+"""Our own commands under the real launcher. These also hold them to announcing that they are ready."""
 
 import json
 
