@@ -10,6 +10,7 @@ import urllib.request
 
 import numpy as np
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from nori_bus import Client
 from nori_bus.launch.node import NodeProcess
@@ -54,7 +55,12 @@ def test_metrics_and_json_logs(rig):
     messages = [json.loads(line)["message"] for line in list(node.log)]
     port = re.search(r"metrics are on port (\d+)", "\n".join(messages))[1]
     page = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics")
-    assert {"nori_bus_ready 1.0", 'nori_bus_calls_total{robot="arm1"} 1.0'} <= set(page.read().decode().splitlines())
+    text = page.read().decode()
+    assert {"nori_bus_ready 1.0", 'nori_bus_calls_total{robot="arm1"} 1.0'} <= set(text.splitlines())
+    (latency,) = (family for family in text_string_to_metric_families(text) if "latency" in family.name)
+    samples = {(sample.name, sample.labels.get("quantile")): sample.value for sample in latency.samples}
+    assert (latency.type, samples["nori_bus_latency_seconds_count", None]) == ("summary", 1)
+    assert samples["nori_bus_latency_seconds", "0.5"] == samples["nori_bus_latency_seconds_sum", None] > 0
 
 
 def test_a_node_whose_model_hangs_says_so_and_exits(rig):

@@ -63,6 +63,7 @@ class _Robot:
     topics: dict[str, _Topic] = field(default_factory=dict)  # the longest silent first
     calls: Rate = field(default_factory=Rate)
     latencies_s: deque[float] = field(default_factory=lambda: deque(maxlen=_LATENCIES_KEPT))
+    latency_sum_s: float = 0.0
     errors: Counter[str] = field(default_factory=Counter)
     last_error: str | None = None
 
@@ -97,6 +98,7 @@ class Meter:
             counted.last_error = str(answer.as_error())
         else:
             counted.latencies_s.append(now_s - arrived_s)
+            counted.latency_sum_s += now_s - arrived_s
 
     def forget_departed_robots(self, now_s: float) -> None:
         while self._robots and now_s - self._robots[oldest := next(iter(self._robots))].heard_s > FORGET_AFTER_S:
@@ -113,6 +115,7 @@ class Meter:
             calls_hz=counted.calls.per_s(now_s)[0],
             latency_p50_ms=latencies_s[len(latencies_s) // 2] * 1e3 if latencies_s else None,
             latency_p99_ms=latencies_s[len(latencies_s) * 99 // 100] * 1e3 if latencies_s else None,
+            latency_sum_ms=counted.latency_sum_s * 1e3,
             errors=dict(counted.errors),
             last_error=counted.last_error,
             stopped_by=orders.stop.by if orders.stop else None,

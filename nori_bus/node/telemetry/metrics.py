@@ -7,7 +7,7 @@ from nori_bus.wire.messages import Statistics
 
 with needs_extra("metrics"):
     from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
-    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+    from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
     from prometheus_client.registry import Collector
 
 
@@ -39,7 +39,7 @@ class _NodeCollector(Collector):
 def _of_calls(node: Statistics) -> list[Metric]:
     calls = CounterMetricFamily("nori_bus_calls", "Calls answered.", labels=["robot"])
     errors = CounterMetricFamily("nori_bus_errors", "Calls refused or failed.", labels=["robot", "code"])
-    latency = GaugeMetricFamily("nori_bus_latency_seconds", "From arrival to answer.", labels=["robot", "quantile"])
+    latency = SummaryMetricFamily("nori_bus_latency_seconds", "From arrival to result.", labels=["robot"])
     stopped = GaugeMetricFamily("nori_bus_stopped", "1 while the robot is stopped.", labels=["robot"])
     for robot in node.robots:
         calls.add_metric([robot.robot], robot.calls)
@@ -48,7 +48,8 @@ def _of_calls(node: Statistics) -> list[Metric]:
             errors.add_metric([robot.robot, code], count)
         for quantile, latency_ms in (("0.5", robot.latency_p50_ms), ("0.99", robot.latency_p99_ms)):
             if latency_ms is not None:
-                latency.add_metric([robot.robot, quantile], latency_ms / 1e3)
+                latency.add_sample(latency.name, {"robot": robot.robot, "quantile": quantile}, latency_ms / 1e3)
+        latency.add_metric([robot.robot], robot.calls - sum(robot.errors.values()), robot.latency_sum_ms / 1e3)
     return [calls, errors, latency, stopped]
 
 
