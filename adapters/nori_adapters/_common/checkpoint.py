@@ -32,6 +32,7 @@ class Checkpoint:
         self._hub_id, self._subfolder = (may_be_on_hub and hub.split_folder(model)) or ("", "")
         top = self._download(_DESCRIPTIONS) if self._hub_id else _local_folder(path)
         self._commit = top.name if self._hub_id else ""
+        self._fetched = False
         self.folder = top / self._subfolder
         inner = self.folder / "pretrained_model"  # where lerobot-train puts it, beside the optimiser's state
         if inner.is_dir() and not self.has("config.json"):
@@ -47,7 +48,17 @@ class Checkpoint:
             return "lerobot"
         return {"molmoact2": "molmoact2", "gr00tn1d7": "groot"}.get(str(self.config.get("model_type")).lower())
 
+    @property
+    def has_weights(self) -> bool:
+        """False while they are still on the Hub."""
+        return not self._hub_id or self._fetched
+
     def wrong_type(self, wanted: str) -> BusError:
+        if "input_shapes" in self.config:
+            return self.refusal(
+                "was saved by LeRobot in 2024, in a layout that no release since reads; "
+                "take a later revision of it, or train it again"
+            )
         found = printable(str(self.config.get("type") or self.config.get("model_type") or "unknown"))
         layout = "LeRobot" if self.kind == "lerobot" else "Hugging Face"
         advice = f"; use --kind {self.kind}" if self.kind else ""
@@ -69,6 +80,7 @@ class Checkpoint:
         if self._hub_id:
             self._hub_id = f"{self._hub_id.partition('@')[0]}@{self._commit}"
             self._download(["*"], [f"*{suffix}" for suffix in _PICKLES])
+        self._fetched = True
         self.weights()
 
     def weights(self) -> list[TensorFile]:

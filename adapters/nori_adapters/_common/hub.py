@@ -59,10 +59,10 @@ def explaining_hub_errors(subject: str) -> Iterator[None]:
     except BusError:
         raise
     except Exception as error:
-        causes = {type(cause).__name__: cause for cause in _chain(error)}
+        by_name = {type(cause).__name__: cause for cause in causes(error)}
         for name, advice in _ADVICE.items():
-            if name in causes:
-                repo = _repo_asked_for(causes[name])
+            if name in by_name:
+                repo = _repo_asked_for(by_name[name])
                 wanted = repo if repo and not subject.startswith(f"{repo}@") else subject
                 raise BusError("load_failed", f"{printable(wanted)} {advice}") from error
         raise
@@ -75,7 +75,7 @@ def _repo_asked_for(error: BaseException) -> str | None:
     return of_file[1] if of_file else getattr(error, "repo_id", None)
 
 
-def _chain(error: BaseException | None) -> Iterator[BaseException]:
+def causes(error: BaseException | None) -> Iterator[BaseException]:
     while error is not None:
         yield error
         error = error.__cause__ or error.__context__

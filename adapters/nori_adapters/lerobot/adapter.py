@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from nori_adapters._common.batching import answer_each
 from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters._common.declared import Declared, from_variable, read_sidecar, required_model
-from nori_adapters._common.hub import explaining_hub_errors
+from nori_adapters._common.groot_versions import check_groot_version
 from nori_adapters.lerobot.contract import Contract, read_contract
-from nori_adapters.lerobot.dataset import read_dataset
+from nori_adapters.lerobot.dataset import Dataset, read_dataset
+from nori_adapters.lerobot.faults import explaining
 from nori_bus import Adapter, Observation, Prediction
 from nori_bus.errors import BusError, needs_extra
 
@@ -46,17 +47,21 @@ class LeRobotAdapter(Adapter):
         joints: tuple[str, ...] = (),
         fast: bool | None = None,
         max_batch: int | None = None,
+        *,
+        every_tick: bool = False,
     ) -> None:
         if max_batch is not None and not 1 <= max_batch <= _MAX_MAX_BATCH:
             raise BusError("bad_setting", f"max_batch is {max_batch}; give 1 to {_MAX_MAX_BATCH}")
         self._fast, self._asked_max_batch = fast, max_batch
         self._device, self._dtype, self._trust_remote_code = device, dtype, trust_remote_code
-        self._horizon = horizon
+        self._horizon, self._every_tick = horizon, every_tick
+        self._stats, self._min_images = stats, min_images
         self._checkpoint = Checkpoint(required_model(model, self.model_variable, self.default_model))
         self._contract = self._read_contract(stats, min_images)
-        declared = self._declare(Declared(chunk_hz=chunk_hz, joints=joints))
+        declared, dataset = self._declare(Declared(chunk_hz=chunk_hz, joints=joints))
         self.meta = replace(
             self._contract.meta,
+            image_sizes=self._image_sizes(dataset),
             chunk_hz=declared.chunk_hz,
             history_hz=declared.chunk_hz and declared.chunk_hz / self._contract.history_stride,
             joints=declared.joints,
@@ -65,7 +70,12 @@ class LeRobotAdapter(Adapter):
         )
 
     def load(self) -> None:
-        with needs_extra("lerobot"), self._explaining_hub_errors():
+        if self._contract.pipelines and self._contract.pipelines.awaits_weights:
+            self._read_stats_in_weights()
+        if self._contract.stepwise:
+            self._load_stepper()
+            return
+        with needs_extra("lerobot"), self._explaining():
             from nori_adapters._common.runtime import warn_of_slow_bfloat16
             from nori_adapters.lerobot.engine import Engine
             from nori_adapters.lerobot.speed.tuning import Tuner
@@ -81,43 +91,73 @@ class LeRobotAdapter(Adapter):
             runtime=self._engine.runtime,
         )
 
-    def warm_up(self, observation: Observation) -> None:
-        with self._explaining_hub_errors():  # GR00T fetches its tokenizer on the first call
-            self._checkpoint.check_finite(self.act(observation).actions)
+    def warm_up(self, observation: Observation) -> Prediction:
+        with self._explaining():  # GR00T fetches its tokenizer on the first call
+            prediction = self.act(observation)
+        self._checkpoint.check_finite(prediction.actions)
+        return prediction
 
     def act(self, observation: Observation) -> Prediction:
+        if self._contract.stepwise:
+            return self._stepper.predict(observation)
         return self._engine.predict([self._engine.prepare(observation)])[0]
 
     def act_batch(self, observations: Sequence[Observation]) -> list[Prediction | Exception]:
+        if self._contract.stepwise:
+            return answer_each(observations, self.act, id, list)
         engine = self._engine
         return answer_each(observations, engine.prepare, engine.shape if self.max_batch > 1 else id, engine.predict)
 
     def _read_contract(self, stats: str | None, min_images: int | None) -> Contract:
         checkpoint = self._checkpoint
+        check_groot_version(checkpoint)
         if checkpoint.kind != "lerobot" or self.only_type not in (None, checkpoint.config["type"]):
             raise checkpoint.wrong_type(f"type {self.only_type}" if self.only_type else "a LeRobot one")
-        return read_contract(checkpoint, stats, self._horizon, min_images)
+        return read_contract(checkpoint, stats, self._horizon, min_images, self._every_tick)
 
     def _loader(self) -> "Loader":
         from nori_adapters.lerobot.loading import Loader
 
         return Loader(self._checkpoint, self._contract, self._device, self._dtype, self._trust_remote_code)
 
-    def _explaining_hub_errors(self) -> AbstractContextManager[None]:
-        return explaining_hub_errors(f"a base model or tokenizer that {self._checkpoint.source} names")
+    def _read_stats_in_weights(self) -> None:
+        self._checkpoint.fetch()
+        self._contract = self._read_contract(self._stats, self._min_images)
+        self.meta = replace(self.meta, state_min=self._contract.meta.state_min, state_max=self._contract.meta.state_max)
 
-    def _declare(self, settings: Declared) -> Declared:
+    def _load_stepper(self) -> None:
+        if self._dtype == "int8" or (self._dtype == "bfloat16" and not self._contract.family.casts_itself):
+            raise BusError("bad_setting", f"dtype={self._dtype} is not for a policy whose rows come one by one")
+        if self._fast or (self._asked_max_batch or 1) > 1:
+            log.warning("fast and max_batch change nothing for a policy whose rows come one by one")
+        with needs_extra("lerobot"), self._explaining():
+            from nori_adapters.lerobot.stepping import Stepper
+
+            self._stepper = Stepper(self._loader().load(), self._contract)
+        self.meta = replace(self.meta, runtime=self._stepper.runtime)
+
+    def _explaining(self) -> AbstractContextManager[None]:
+        return explaining(self._checkpoint, self._contract.pipelines)
+
+    def _image_sizes(self, dataset: Dataset) -> dict[str, tuple[int, int]]:
+        """A fine-tune of a type that resizes has its base model's sizes in its config."""
+        sizes = self._contract.meta.image_sizes
+        if not self._contract.family.masks_absent_cameras:
+            return sizes
+        return {camera: dataset.image_size(camera) or size for camera, size in sizes.items()}
+
+    def _declare(self, settings: Declared) -> tuple[Declared, Dataset]:
         """Settings, then variables, then nori_meta.json, then the checkpoint, then its data set."""
         stated = settings.over(self._variables()).over(read_sidecar(self._checkpoint))
         known = stated.over(self._contract.declared)
         dataset = read_dataset(self._checkpoint, ask_hub=not (known.chunk_hz and known.joints))
-        declared = stated.over(self._fitting(self._contract.declared.over(dataset)))
+        declared = stated.over(self._fitting(self._contract.declared.over(dataset.declared)))
         if self.only_type and not declared.chunk_hz:
             log.warning(
                 "the checkpoint's rate is known nowhere, so %g Hz is assumed; give --set chunk_hz=", _OLD_DEFAULT_HZ
             )
-            return replace(declared, chunk_hz=_OLD_DEFAULT_HZ)
-        return declared
+            declared = replace(declared, chunk_hz=_OLD_DEFAULT_HZ)
+        return declared, dataset
 
     def _variables(self) -> Declared:
         if not self.only_type:

@@ -1,7 +1,6 @@
 """What a LeRobot checkpoint takes and gives, read from its JSON files and stats alone."""
 
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 
@@ -9,11 +8,17 @@ from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters._common.declared import Declared
 from nori_adapters._common.joint_map import JointMap, Range
 from nori_adapters._common.stats import training_range, width_of
+from nori_adapters.lerobot.config import Config
 from nori_adapters.lerobot.families import Family, family_of
+from nori_adapters.lerobot.faults import check_paths, check_type
 from nori_adapters.lerobot.pipelines import Pipelines
+from nori_adapters.lerobot.trained import TrainedInputs
 from nori_bus import Meta
 from nori_bus.errors import BusError, printable
 from nori_bus.foreign.lerobot import ACTION, STATE, flat_names
+
+# Steps that take one row at a time, and not a chunk, with the width that they give.
+_ROW_STEPS = {"xvla_rotation_6d_to_axis_angle": 7}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,79 +29,61 @@ class Contract:
     declared: Declared = field(default_factory=Declared)  # by the checkpoint itself
     history_stride: int = 1  # training steps from one past observation to the next
     pipelines: Pipelines | None = None  # None if the processors are built, not saved
+    stepwise: bool = False  # whether its rows come one by one, from `select_action`
+    every_tick: bool = False  # whether the caller has promised a call for each row
+    warnings: tuple[str, ...] = ()  # for every reply
 
     @property
     def family(self) -> Family:
         return family_of(self.policy_type)
 
 
-class _Feature(msgspec.Struct):
-    type: str
-    shape: tuple[int, ...]
-
-
-class _Config(msgspec.Struct):
-    type: str
-    input_features: dict[str, _Feature]
-    output_features: dict[str, _Feature]
-    n_obs_steps: int = 1
-    n_action_steps: int | None = None
-    chunk_size: int | None = None
-    action_chunk_size: int | None = None  # VQ-BeT's name for it
-    temporal_ensemble_coeff: float | None = None
-    action_feature_names: Any = None
-    dataset_feature_names: dict[str, Any] | None = None
-    adapt_to_pi_aloha: bool = False
-    inference_action_mode: str | None = "continuous"
-    use_visual_memory: bool = False
-    use_proprioceptive_memory: bool = False
-    memory_frames: int = 1
-    memory_stride: int = 1
-    joint_signs: list[float] | None = None
-    joint_offsets: list[float] | None = None
-
-
 def read_contract(
-    checkpoint: Checkpoint, stats_set: str | None, horizon: int | None, min_images: int | None
+    checkpoint: Checkpoint, stats_set: str | None, horizon: int | None, min_images: int | None, every_tick: bool = False
 ) -> Contract:
-    config = checkpoint.read("config.json", _Config)
-    pipelines = Pipelines(checkpoint, stats_set)
+    config = _read_config(checkpoint)
+    family, pipelines = family_of(config.type), Pipelines(checkpoint, config, stats_set)
+    check_paths(checkpoint, pipelines)
+    inputs = TrainedInputs(checkpoint, config, pipelines)
+    warnings = pipelines.check(inputs.cameras, inputs.vectors)
     # The saved processors rename the training data's keys, so the robot uses those, as it does in process.
-    rename_map = pipelines.setting("rename_observations_processor", "rename_map") or {}
-    robots_name = {policys: robots for robots, policys in rename_map.items()}
-    sizes = _image_sizes(checkpoint, config, robots_name, _unused_cameras(config, pipelines, robots_name))
-    widths = _vector_widths(checkpoint, config, pipelines)
-    state_min, state_max = _state_range(config, pipelines, widths)
-    remembers = config.use_visual_memory or config.use_proprioceptive_memory
-    stats = {key: {name: row.tolist() for name, row in of.items()} for key, of in pipelines.stats.items()}
+    robots_name = pipelines.robots_name
+    sizes = {robots_name.get(name, name): size for name, size in inputs.cameras.items()}
+    row_width = next(filter(None, (_ROW_STEPS.get(step.registry_name) for step in pipelines.after)), None)
+    stepwise = family.stepwise or every_tick or bool(row_width)
+    state_min, state_max = _state_range(config, inputs)
+    history = family.history(config)
     meta = Meta(
-        horizon=_horizon(checkpoint, config, pipelines, horizon),
-        dof=_dof(checkpoint, config, pipelines),
+        horizon=_horizon(checkpoint, config, pipelines, horizon, stepwise, every_tick),
+        dof=row_width or _dof(checkpoint, config, pipelines, inputs),
         cameras=tuple(sizes),
         min_images=_min_images(config, len(sizes), min_images),
         image_sizes=sizes,
-        state_dim=sum(widths.values()),
+        state_dim=sum(inputs.vectors.values()),
         state_min=state_min,
         state_max=state_max,
-        history=config.memory_frames if remembers else config.n_obs_steps,
-        supports_rtc=family_of(config.type).guided and config.inference_action_mode == "continuous",
+        history=1 if every_tick else history.steps,  # called at every tick, the policy keeps its own
+        # Rows that are converted for an Aloha after sampling cannot guide the sampler.
+        supports_rtc=family.guided and config.inference_action_mode == "continuous" and not config.adapt_to_pi_aloha,
         source=checkpoint.source,
-        checkpoint=checkpoint.identity(msgspec.json.encode(stats, order="sorted")),
-        extra={"policy_type": config.type, **({"state_parts": widths} if len(widths) > 1 else {})},
+        checkpoint=_identity(checkpoint, pipelines, stats_set),
+        extra={"policy_type": config.type, **({"state_parts": inputs.vectors} if len(inputs.vectors) > 1 else {})},
     )
-    if config.adapt_to_pi_aloha:  # its rows are converted after sampling, so they cannot guide the sampler
-        meta = msgspec.structs.replace(meta, supports_rtc=False)
     names = config.dataset_feature_names or {}
     return Contract(
         policy_type=config.type,
         meta=meta,
-        vectors={robots_name.get(name, name): width for name, width in widths.items()},
+        vectors={robots_name.get(name, name): width for name, width in inputs.vectors.items()},
         declared=Declared(
+            chunk_hz=config.fps,
             joints=flat_names(config.action_feature_names or names.get(ACTION)),
             state_names=flat_names(names.get(STATE)),
         ),
-        history_stride=config.memory_stride if remembers else 1,
+        history_stride=history.stride,
         pipelines=pipelines,
+        stepwise=stepwise,
+        every_tick=every_tick,
+        warnings=tuple(warnings),
     )
 
 
@@ -106,56 +93,64 @@ def shortened(longest: int, horizon: int) -> int:
     return horizon
 
 
-def _horizon(checkpoint: Checkpoint, config: _Config, pipelines: Pipelines, horizon: int | None) -> int:
-    played = config.n_action_steps or config.action_chunk_size or config.chunk_size
-    if not played:
-        raise checkpoint.refusal(f"is a {printable(config.type)} policy, which predicts no action chunks")
-    longest = config.chunk_size or played
-    if config.type == "groot":  # it returns no more than it plays, nor than its stats cover
-        covered = pipelines.setting("groot_n1_7_pack_inputs_v1", "valid_action_horizon")
-        longest = played = min(played, covered or played)
-    if horizon is None and config.temporal_ensemble_coeff is not None:
+def _read_config(checkpoint: Checkpoint) -> Config:
+    check_type(checkpoint)
+    config = checkpoint.read("config.json", Config)
+    family = family_of(config.type)
+    if fault := family.refusal(config):
+        raise checkpoint.refusal(fault)
+    if config.n_obs_steps > 1 and family.history(config).steps == 1:
         raise checkpoint.refusal(
-            "uses temporal ensembling, which needs a model call for every row; "
-            f"to serve plain chunks instead, use --set horizon={longest}"
+            f"cannot be served in chunks: it has n_obs_steps={config.n_obs_steps}, "
+            f"and LeRobot gives a {printable(config.type)} policy only the present observation"
         )
-    return played if horizon is None else shortened(longest, horizon)
-
-
-def _dof(checkpoint: Checkpoint, config: _Config, pipelines: Pipelines) -> int:
     action = config.output_features.get(ACTION)
     if action is None or len(action.shape) != 1:
         raise checkpoint.refusal("has no flat `action` among its output_features")
-    width = width_of(pipelines.stats.get(ACTION, {}))
-    if width not in (0, action.shape[0]):
-        raise checkpoint.refusal(f"has actions of {action.shape[0]} values, and normalisation stats for {width}")
-    return action.shape[0]
+    return config
 
 
-def _image_sizes(
-    checkpoint: Checkpoint, config: _Config, robots_name: dict[str, str], unused: set[str]
-) -> dict[str, tuple[int, int]]:
-    sizes = {}
-    for name, feature in config.input_features.items():
-        if feature.type != "VISUAL" or name in unused:
-            continue
-        if len(feature.shape) != 3 or feature.shape[0] != 3:
-            raise checkpoint.refusal(f"takes {printable(name)} of shape {feature.shape}, and the bus carries RGB")
-        sizes[robots_name.get(name, name)] = (feature.shape[1], feature.shape[2])
-    return sizes
+def _identity(checkpoint: Checkpoint, pipelines: Pipelines, stats_set: str | None) -> str:
+    if pipelines.in_weights:
+        return checkpoint.identity(stats_set)
+    stats = {key: {name: row.tolist() for name, row in of.items()} for key, of in pipelines.stats.items()}
+    return checkpoint.identity(msgspec.json.encode(stats, order="sorted"))
 
 
-def _unused_cameras(config: _Config, pipelines: Pipelines, robots_name: dict[str, str]) -> set[str]:
-    """A fine-tune lists all its base model's cameras. One with no rename and no stats was never trained on."""
-    cameras = {name for name, feature in config.input_features.items() if feature.type == "VISUAL"}
-    renamed = cameras & robots_name.keys()
-    has_stats = all({name, robots_name[name]} & pipelines.seen_in_training for name in renamed)
-    if family_of(config.type).masks_absent_cameras and renamed and has_stats:
-        return cameras - renamed - pipelines.seen_in_training
-    return {name for name in cameras if ".empty_camera_" in name}  # the policy makes those itself
+def _horizon(
+    checkpoint: Checkpoint, config: Config, pipelines: Pipelines, horizon: int | None, stepwise: bool, every_tick: bool
+) -> int:
+    family = family_of(config.type)
+    played = family.played(config)
+    if not played:
+        raise checkpoint.refusal(f"is a {printable(config.type)} policy, which predicts no action chunks")
+    played = min(played, pipelines.setting("groot_n1_7_pack_inputs_v1", "valid_action_horizon") or played)
+    longest = played if stepwise else family.longest(config) or played
+    reason = family.needs_every_tick(config)
+    if every_tick and not reason:
+        raise BusError("bad_setting", "every_tick is for a policy that needs a call for every row; this one does not")
+    # A temporal ensemble only smooths chunks that are whole without it.
+    has_plain_chunks = config.temporal_ensemble_coeff is not None
+    if reason and not every_tick and not (has_plain_chunks and horizon is not None):
+        raise checkpoint.refusal(
+            f"{reason}, which needs a model call for every row; if the robot calls at every control tick and waits "
+            "for the reply, use --set every_tick=true"
+            + (f"; to serve plain chunks instead, use --set horizon={longest}" if has_plain_chunks else "")
+        )
+    if every_tick:
+        longest = played = 1
+    return played if horizon is None else shortened(longest, horizon)
 
 
-def _min_images(config: _Config, cameras: int, wanted: int | None) -> int:
+def _dof(checkpoint: Checkpoint, config: Config, pipelines: Pipelines, inputs: TrainedInputs) -> int:
+    declared = config.output_features[ACTION].shape[0]
+    width = width_of(inputs.stats(ACTION)) if ACTION in pipelines.stats else 0
+    if width not in (0, declared):
+        raise checkpoint.refusal(f"has actions of {declared} values, and normalisation stats for {width}")
+    return family_of(config.type).dof(config) or declared
+
+
+def _min_images(config: Config, cameras: int, wanted: int | None) -> int:
     if not family_of(config.type).masks_absent_cameras:
         if wanted not in (None, cameras):
             raise BusError("bad_setting", f"{printable(config.type)} needs all its {cameras} cameras")
@@ -165,19 +160,8 @@ def _min_images(config: _Config, cameras: int, wanted: int | None) -> int:
     return wanted or cameras
 
 
-def _vector_widths(checkpoint: Checkpoint, config: _Config, pipelines: Pipelines) -> dict[str, int]:
-    widths = {}
-    for name, feature in sorted(config.input_features.items(), key=lambda item: item[0] != STATE):
-        if feature.type in ("STATE", "ENV"):
-            if len(feature.shape) != 1:
-                raise checkpoint.refusal(f"takes {printable(name)} of shape {feature.shape}, not a flat vector")
-            # A fine-tune keeps its base model's input shapes; the stats are of the data that it really saw.
-            widths[name] = width_of(pipelines.stats.get(name, {})) or feature.shape[0]
-    return widths
-
-
-def _state_range(config: _Config, pipelines: Pipelines, widths: dict[str, int]) -> Range:
-    low, high = training_range(pipelines.stats.get(STATE, {}) if STATE in widths else {})
+def _state_range(config: Config, inputs: TrainedInputs) -> Range:
+    low, high = training_range(inputs.stats(STATE) if STATE in inputs.vectors else {})
     if not (config.joint_signs and config.joint_offsets and low):
         return low, high
     rest = len(low) - len(config.joint_signs)

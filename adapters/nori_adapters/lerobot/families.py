@@ -1,35 +1,61 @@
 """What differs between LeRobot's policy types, one row a type. `inspect` reads it, so nothing here imports torch."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from nori_adapters.lerobot.config import Config
 
 Shape = tuple[int, ...]
 
 
+class History(NamedTuple):
+    steps: int = 1  # observations in a call, the present one included
+    stride: int = 1  # training steps from one to the next
+
+
+def _recent_steps(config: Config) -> History:
+    return History(config.n_obs_steps)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """The defaults are what is safe for a type that has no row, such as a plug-in's."""
-
+    refusal: Callable[[Config], str | None] = lambda config: None  # why it is not served; follows the model's name
     # Inputs
+    history: Callable[[Config], History] = lambda config: History()
+    cameras_field: str | None = None  # of its config; if set, it reads only the cameras there
+    state_switch: str | None = None  # a field of its config; if false, it reads no state
     masks_absent_cameras: bool = False
     stacks_cameras: bool = False  # so all frames need one size
-    resizes: bool = True  # if not, only a `resize_shape` in its config does
+    resizes: bool = True  # if not, only a resize shape in its config does
     needs_trained_size: bool = False  # unless its config resizes or crops
     reads_control_tokens: bool = False  # in the instruction, where they would crash it
     masks_padding: bool = True  # of a short instruction in a batch
+    # Rows
+    played: Callable[[Config], int | None] = lambda config: config.n_action_steps or config.chunk_size
+    longest: Callable[[Config], int | None] = lambda config: config.chunk_size  # None if it gives only those played
+    dof: Callable[[Config], int | None] = lambda config: None  # where that is not the width of its `action`
+    pads_stats: bool = False  # to the width of its widest robot
+    stepwise: bool = False  # only `select_action` runs it
+    needs_every_tick: Callable[[Config], str | None] = lambda config: None  # what in it needs a call for each row
     # Sampling
     guided: bool = False  # for `inspect` to say; once it is loaded, the policy has the last word
-    num_steps: str | None = None  # where the policy reads its number of denoising steps, at every call
+    num_steps: tuple[str, ...] = ()  # where it reads its number of denoising steps at every call: the first it has
     # Given the policy, the shape of the one draw that decides a chunk: empty if there is none, None if there are more.
     noise_shape: Callable[[Any], Shape | None] = lambda policy: None
-    cuts_chunk: bool = False  # it returns no more than `n_action_steps` rows
+    cuts_chunk: bool = False  # it returns no more than `n_action_steps` rows, and that may be raised
     drops_relative_prefix: bool = False  # when `use_relative_actions` is set, as it takes the rows for stale
     # Loading
-    casts_itself: bool = False  # and keeps its delicate layers in float32; others run under autocast
+    casts_itself: bool = False  # by its config's `dtype`; others run under autocast
     hides_load_errors: bool = False  # its `from_pretrained` prints the error and returns random weights
+    unchanged_since_0_3: bool = False  # so weights with their stats inside still fit it
+    dropped_fields: tuple[str, ...] = ()  # that earlier releases saved, and never read
     # Speed
     has_fast_path: bool = False  # it sees through torchvision's ResNets
+
+
+def _refused(why: str) -> Family:
+    return Family(refusal=lambda config: f"is a {config.type} policy, {why}")
 
 
 def _padded_chunk(policy: Any) -> Shape:
@@ -52,55 +78,155 @@ def _molmoact2_noise(policy: Any) -> Shape | None:
     return policy._generation_action_horizon(), policy.model.config.max_action_dim
 
 
+def _pi_memory(config: Config) -> History:
+    remembers = config.use_visual_memory or config.use_proprioceptive_memory
+    return History(config.memory_frames, config.memory_stride) if remembers else History()
+
+
+def _flux_commands(config: Config) -> str | None:
+    follows = config.condition_on_past_actions or config.action_representation == "delta"
+    return "builds on its own last commands" if follows else None
+
+
+_XVLA_WIDTHS = {"agibot_ee6d": 20, "ee6d": 20, "franka_joint7": 7, "joint": 14, "so101_bimanual": 12}
+_NO_ACTION_LAYERS = "has load_action_modules=false, so its action layers would be random; fine-tune it first"
+
+_STEPS = ("config.num_inference_steps",)
+_VLA = Family(casts_itself=True, reads_control_tokens=True)
+_RESNET = Family(resizes=False, has_fast_path=True, unchanged_since_0_3=True)
+_LOOKS_BACK = replace(_RESNET, history=_recent_steps, stacks_cameras=True, needs_trained_size=True)
 _PI = Family(
+    history=_pi_memory,
     masks_absent_cameras=True,
     guided=True,
-    num_steps="config.num_inference_steps",
+    num_steps=_STEPS,
     noise_shape=_padded_chunk,
     casts_itself=True,
     hides_load_errors=True,
 )
+_COSMOS = replace(
+    _VLA,
+    refusal=lambda config: None if config.load_action_modules else _NO_ACTION_LAYERS,
+    state_switch="use_state",
+    num_steps=_STEPS,
+)
+_PLUG_IN = Family(history=_recent_steps)  # what is safe for a type that has no row
 
 FAMILIES = {
-    "act": Family(resizes=False, noise_shape=lambda policy: (), has_fast_path=True),
-    "diffusion": Family(
+    "act": replace(
+        _RESNET,
+        needs_every_tick=lambda config: None if config.temporal_ensemble_coeff is None else "uses temporal ensembling",
+        noise_shape=lambda policy: (),
+    ),
+    "cosmos3_edge": _COSMOS,
+    "cosmos3_nano": _COSMOS,
+    "diffusion": replace(_LOOKS_BACK, num_steps=("diffusion.num_inference_steps",), noise_shape=_diffusion_noise),
+    "dm05": replace(_VLA, cameras_field="image_keys", num_steps=("config.diffusion_steps",)),
+    "eo1": replace(_VLA, num_steps=("config.num_denoise_steps",)),
+    "evo1": replace(
+        _VLA,
+        dof=lambda config: config.postprocess_action_dim,
+        pads_stats=True,
+        guided=True,
+        num_steps=("model.action_head.num_inference_timesteps",),
+    ),
+    "fastwam": Family(longest=lambda config: config.action_horizon, num_steps=_STEPS, casts_itself=True),
+    "fineart_vla": replace(_PI, hides_load_errors=False),
+    "flux3": Family(
+        history=_recent_steps,
+        cameras_field="camera_keys",
+        needs_every_tick=_flux_commands,
+        num_steps=_STEPS,
+        casts_itself=True,
+    ),
+    "g05": replace(_VLA, masks_absent_cameras=True, num_steps=("backend.model_config.fm.num_inference_steps",)),
+    "gaussian_actor": Family(
+        resizes=False,
+        needs_trained_size=True,
+        played=lambda config: 1,
+        dof=lambda config: config.num_discrete_actions and config.output_features["action"].shape[0] + 1,
+        stepwise=True,
+    ),
+    "groot": replace(
+        _VLA,
+        stacks_cameras=True,
+        masks_padding=False,
+        longest=lambda config: None,
+        guided=True,
+        num_steps=("_groot_model.action_head.num_inference_timesteps",),
+        noise_shape=_groot_noise,
+        drops_relative_prefix=True,
+    ),
+    "lawam": Family(
+        state_switch="flow_use_state",
+        reads_control_tokens=True,
+        played=lambda config: config.n_action_steps or config.action_horizon,
+        longest=lambda config: config.action_horizon,
+        num_steps=("model.policy_backend.flow.config.num_inference_steps",),
+    ),
+    "lingbot_va": _refused(
+        "which keeps one robot's whole episode in caches inside its model, fed at every control tick; "
+        "run it with lerobot-rollout"
+    ),
+    "lingbot_vla_v2": replace(_VLA, masks_absent_cameras=True, guided=True, num_steps=("config.num_steps",)),
+    "longwam": Family(
+        history=lambda config: History(config.past_obs_steps // max(config.video_stride, 1) + 1, config.video_stride),
+        longest=lambda config: config.inference_action_horizon or config.action_horizon,
+        num_steps=_STEPS,
+        casts_itself=True,
+    ),
+    "molmoact2": replace(_VLA, guided=True, num_steps=_STEPS, noise_shape=_molmoact2_noise, cuts_chunk=True),
+    "multi_task_dit": Family(
+        history=_recent_steps,
         stacks_cameras=True,
         resizes=False,
         needs_trained_size=True,
-        num_steps="diffusion.num_inference_steps",
-        noise_shape=_diffusion_noise,
-        has_fast_path=True,
+        num_steps=("objective.num_inference_steps", "config.num_integration_steps"),
     ),
-    "evo1": Family(guided=True),
-    "fineart_vla": Family(guided=True),
-    "groot": Family(
-        stacks_cameras=True,
-        reads_control_tokens=True,
-        masks_padding=False,
-        guided=True,
-        num_steps="_groot_model.action_head.num_inference_timesteps",
-        noise_shape=_groot_noise,
-        drops_relative_prefix=True,
-        casts_itself=True,
-    ),
-    "lingbot_vla_v2": Family(guided=True),
-    "molmoact2": Family(
-        reads_control_tokens=True,
-        guided=True,
-        num_steps="config.num_inference_steps",
-        noise_shape=_molmoact2_noise,
-        cuts_chunk=True,
-        casts_itself=True,
-    ),
-    "multi_task_dit": Family(stacks_cameras=True),
-    "nat_vla": Family(guided=True),
+    "nat_vla": replace(_VLA, guided=True),
     "pi0": _PI,
     "pi05": _PI,
-    "pi0_fast": Family(masks_absent_cameras=True, casts_itself=True, hides_load_errors=True),
-    "smolvla": Family(masks_absent_cameras=True, guided=True, num_steps="config.num_steps", noise_shape=_padded_chunk),
-    "vqbet": Family(stacks_cameras=True, resizes=False, needs_trained_size=True, has_fast_path=True),
+    # Its tokens decode to `n_action_steps` rows; another number would stretch them in time.
+    "pi0_fast": replace(_PI, longest=lambda config: None, guided=False, num_steps=(), noise_shape=lambda policy: None),
+    "praxis": _refused(
+        "which needs the frames of every control tick, and reads its video encoder from a pickle; "
+        "run it with lerobot-rollout"
+    ),
+    "smolvla": Family(
+        masks_absent_cameras=True,
+        guided=True,
+        num_steps=("config.num_steps",),
+        noise_shape=_padded_chunk,
+        unchanged_since_0_3=True,
+    ),
+    "tdmpc": Family(
+        resizes=False,
+        needs_trained_size=True,
+        played=lambda config: max(config.n_action_repeats, config.n_action_steps or 1),
+        stepwise=True,  # each plan starts from the last
+        unchanged_since_0_3=True,
+    ),
+    "vla_jepa": replace(_VLA, num_steps=("model.action_model.num_inference_timesteps",)),
+    "vqbet": replace(_LOOKS_BACK, played=lambda config: config.action_chunk_size, dropped_fields=("mlp_hidden_dim",)),
+    "wall_oss_05": replace(
+        _VLA,
+        cameras_field="camera_key_mapping",
+        dof=lambda config: config.postprocess_action_dim,
+        num_steps=("config.num_inference_timesteps",),
+    ),
+    "wall_x": Family(reads_control_tokens=True),
+    "xvla": Family(
+        state_switch="use_proprio",
+        masks_absent_cameras=True,
+        dof=lambda config: _XVLA_WIDTHS.get(str(config.action_mode).lower()),
+        num_steps=("config.num_denoising_steps",),
+        casts_itself=True,
+    ),
+    # Types of earlier releases
+    "pi0fast": _refused("which LeRobot 0.4 replaced by pi0_fast, with other weights; train it again"),
+    "sac": _refused("which LeRobot 0.6 replaced by gaussian_actor; train it again"),
 }
 
 
 def family_of(policy_type: str) -> Family:
-    return FAMILIES.get(policy_type, Family())
+    return FAMILIES.get(policy_type, _PLUG_IN)

@@ -44,7 +44,7 @@ def check_inputs(observation: Observation, contract: Contract, config: Any) -> l
     """Refuse what the policy would crash on, and return warnings about what it would misread."""
     if contract.family.reads_control_tokens:
         check_plain_text(observation.instruction)
-    warnings = _check_sizes(observation, contract, config)
+    warnings = [*contract.warnings, *_check_sizes(observation, contract, config)]
     if (given := len(observation.state)) != contract.meta.state_dim:
         warnings.append(f"the state has {given} values, and was padded with zeros to {contract.meta.state_dim}")
     return warnings
@@ -56,7 +56,7 @@ def _check_sizes(observation: Observation, contract: Contract, config: Any) -> l
     if len(sizes) > 1 and contract.family.stacks_cameras:
         shown = listing(f"{width}x{height}" for height, width in sorted(sizes))
         raise BusError("bad_input", f"{config.type} needs all its frames in one size, not {shown}")
-    if contract.family.resizes or getattr(config, "resize_shape", None):
+    if contract.family.resizes or _has_any(config, "resize_shape", "image_resize_shape"):
         return []
     trained = contract.meta.image_sizes
     odd = [
@@ -64,9 +64,13 @@ def _check_sizes(observation: Observation, contract: Contract, config: Any) -> l
         for name, image in observation.images.items()
         if image.shape[:2] != trained[name]
     ]
-    if odd and contract.family.needs_trained_size and not config.crop_shape:
+    if odd and contract.family.needs_trained_size and not _has_any(config, "crop_shape", "image_crop_shape"):
         raise BusError("bad_input", f"this policy does not resize: {listing(odd)}")
     return [f"this policy does not resize: {listing(odd)}"] if odd else []
+
+
+def _has_any(config: Any, *fields: str) -> bool:
+    return any(getattr(config, name, None) for name in fields)
 
 
 def keeps_history(policy: Any) -> bool:
@@ -82,6 +86,10 @@ def with_history(policy: Any, histories: list[list[Observation]], batches: list[
                 batch[_IMAGES] = torch.stack([batch[name] for name in cameras], dim=-4)
             populate_queues(policy._queues, batch)
         return batches[-1]
+    if hasattr(policy, "_observe"):  # Long-WAM keeps the frames of every tick, and reads one in each stride
+        for batch in batches[:-1]:
+            for _ in range(policy.config.video_stride):
+                policy._observe(batch)
     newest = batches[-1]
     for name in newest.keys() & getattr(policy, "_memory_queues", {}).keys():  # pi0.5 with memory
         newest[name] = torch.stack([batch[name] for batch in batches], dim=1)

@@ -1,24 +1,34 @@
 """From a checkpoint to LeRobot's policy and processors, with every weight accounted for."""
 
-from dataclasses import dataclass
+import json
+from dataclasses import dataclass, fields
+from importlib.metadata import version
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import msgspec
 import torch
 from lerobot.configs import PreTrainedConfig
-from lerobot.policies.factory import get_policy_class, make_pre_post_processors
+from lerobot.policies.factory import make_pre_post_processors
+from lerobot.processor import ProcessorStepRegistry, RelativeActionsProcessorStep, TokenizerProcessorStep
 from lerobot.utils.import_utils import register_third_party_plugins
 
 from nori_adapters._common.checkpoint import Checkpoint
-from nori_adapters._common.runtime import choose_device, mismatched_weights, refusing_mismatches
+from nori_adapters._common.runtime import choose_device, refusing_mismatches
 from nori_adapters.lerobot.contract import Contract
-from nori_adapters.lerobot.families import FAMILIES, family_of
+from nori_adapters.lerobot.families import FAMILIES
+from nori_adapters.lerobot.faults import unknown_type
 from nori_adapters.lerobot.inputs import keeps_history
-from nori_bus.errors import BusError, printable, suggestion
+from nori_adapters.lerobot.weights import load_strictly
+from nori_bus.errors import BusError, listing, printable
 
 CASTS_ITSELF = {name for name, family in FAMILIES.items() if family.casts_itself}
-_BASE_MODEL_FIELDS = ("base_model_path", "checkpoint_path", "vlm_model_name")
+# Fields that say how it was trained, which releases and forks add and drop freely.
+_TRAINING_ONLY = ("optimizer_", "scheduler_")
+# LeRobot 0.5 saved this step, in every pi0 and pi0.5, under another name.
+if "delta_actions_processor" not in ProcessorStepRegistry.list():
+    ProcessorStepRegistry.register("delta_actions_processor")(type("Delta", (RelativeActionsProcessorStep,), {}))
 
 
 @dataclass(frozen=True)
@@ -53,7 +63,7 @@ class Loader:
         self.adjust(config)
         before, after = self.load_processors(config)  # first: they are quick, and may need a gated tokenizer
         policy = self.load_policy(config).to(self.device).eval()
-        if not keeps_history(policy):
+        if config.type not in FAMILIES and not keeps_history(policy):  # the contract has judged the others
             _check_chunks(policy)
         if self.contract.family.casts_itself:
             return Loaded(policy, before, after, None)
@@ -67,22 +77,22 @@ class Loader:
         if policy_type not in PreTrainedConfig.get_known_choices():
             register_third_party_plugins()
         if policy_type not in (known := PreTrainedConfig.get_known_choices()):
+            raise unknown_type(self.checkpoint, known)
+        with TemporaryDirectory() as folder:  # LeRobot reads a config only from a folder, and only as plain UTF-8
+            Path(folder, "config.json").write_text(json.dumps(self._known_fields(known[policy_type])))
+            config = PreTrainedConfig.from_pretrained(folder, trust_remote_code=self.trust_remote_code)
+        config.pretrained_path = self.checkpoint.folder
+        return config
+
+    def _known_fields(self, config_class: Any) -> dict[str, Any]:
+        saved, known = self.checkpoint.config, {"type", *(field.name for field in fields(config_class))}
+        unknown = sorted(saved.keys() - known - set(self.contract.family.dropped_fields))
+        if unknown := [name for name in unknown if not name.startswith(_TRAINING_ONLY)]:
             raise self.checkpoint.refusal(
-                f"is of type {printable(policy_type)}, which no installed LeRobot policy has; "
-                + suggestion(policy_type, known)
+                f"sets {listing(unknown)} in config.json, which LeRobot {version('lerobot')} does not have; install "
+                "the LeRobot that trained it, or delete what cannot change the actions"
             )
-        for name in _BASE_MODEL_FIELDS:
-            base = Path(self.checkpoint.config.get(name) or "")
-            if base.is_absolute() and not base.exists():
-                raise self.checkpoint.refusal(
-                    f"is built on {printable(str(base))}, which is not on this machine; copy that folder "
-                    f"here, or correct it in the checkpoint's JSON files ({name} in config.json)"
-                )
-        return PreTrainedConfig.from_pretrained(
-            self.checkpoint.folder,
-            trust_remote_code=self.trust_remote_code,
-            cli_overrides=[f"--device={self.device.type}"],
-        )
+        return {name: value for name, value in saved.items() if name in known} | {"device": self.device.type}
 
     def adjust(self, config: Any) -> None:
         config.device = str(self.device)
@@ -90,8 +100,10 @@ class Loader:
             "pretrained_backbone_weights": None,  # a pickle to download, only to be overwritten
             "compile_model": False,  # training's; it would compile again at a moving robot's first guided call
             "per_episode_seed": False,  # the request's seed decides
-            "temporal_ensemble_coeff": None,  # the operator has chosen plain chunks
+            "reinit_modules": None,  # it would leave layers that do not fit random
         }
+        if not self.contract.every_tick:  # the operator has chosen plain chunks
+            wanted["temporal_ensemble_coeff"] = None
         if self.contract.family.cuts_chunk:
             wanted["n_action_steps"] = self.contract.meta.horizon
         if self.dtype and self.contract.family.casts_itself:
@@ -103,6 +115,12 @@ class Loader:
     def load_processors(self, config: Any) -> tuple[Any, Any]:
         pipelines = self.contract.pipelines
         assert pipelines is not None
+        if pipelines.in_weights:
+            before, after = make_pre_post_processors(config, dataset_stats=pipelines.stats)
+            for step in before.steps:
+                if isinstance(step, TokenizerProcessorStep):
+                    step.truncation = False  # those releases never cut an instruction short
+            return before, after
         on_device = {
             step.registry_name: {"device": config.device} for step in pipelines.before if "device" in step.config
         }
@@ -117,10 +135,10 @@ class Loader:
 
     def load_policy(self, config: Any) -> Any:
         if not self.checkpoint.has("adapter_config.json"):
-            return _load_strictly(self.checkpoint, config)
+            return load_strictly(self.checkpoint, config)
         from peft import PeftModel
 
-        policy = _load_strictly(self._peft_base(), config)
+        policy = load_strictly(self._peft_base(), config)
         with refusing_mismatches(self.checkpoint):
             adapted = PeftModel.from_pretrained(
                 policy, str(self.checkpoint.folder), torch_device=config.device, strict_adapter_check="error"
@@ -148,27 +166,3 @@ def _check_chunks(policy: Any) -> None:
         raise BusError(
             "load_failed", f"a {policy.config.type} policy cannot be served in chunks: {printable(str(error))}"
         ) from error
-
-
-def _load_strictly(checkpoint: Checkpoint, config: Any) -> Any:
-    policy_class = get_policy_class(config.type)
-    if not family_of(config.type).hides_load_errors:
-        with refusing_mismatches(checkpoint):
-            return policy_class.from_pretrained(str(checkpoint.folder), config=config, strict=True)
-
-    class Watched(policy_class):  # type: ignore[misc, valid-type]  # keeps the loader's OpenPI key conversion
-        load_error: str | None = "none were read"
-
-        def load_state_dict(self, *args: Any, **kwargs: Any) -> Any:
-            try:
-                result = super().load_state_dict(*args, **kwargs)
-            except RuntimeError as error:
-                self.load_error = str(error)
-                raise
-            self.load_error = None
-            return result
-
-    policy = Watched.from_pretrained(str(checkpoint.folder), config=config, strict=True)
-    if policy.load_error:
-        raise mismatched_weights(checkpoint, policy.load_error)
-    return policy

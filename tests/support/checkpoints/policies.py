@@ -25,7 +25,7 @@ def build(policy_type, root, *, seed=0, **changes):
     torch.manual_seed(seed)
     policy = get_policy_class(policy_type)(config)
     folder = root / "checkpoint"
-    (redraw(policy) if policy_type in ("pi0", "pi05", "smolvla") else policy).save_pretrained(folder)
+    (redraw(policy) if policy_type in ("pi0", "pi05", "smolvla", "tdmpc") else policy).save_pretrained(folder)
     for processor in make_pre_post_processors(config, dataset_stats=_stats(config)):
         for step in processor.steps:
             if hasattr(step, "image_target_size"):  # GR00T's, which names a Hub model by default
@@ -96,6 +96,16 @@ def _vqbet(root):
     return {**sizes, "pretrained_backbone_weights": None, "crop_shape": (56, 56), "n_obs_steps": 2}
 
 
+def _tdmpc(root):
+    from lerobot.configs import FeatureType, PolicyFeature
+
+    inputs = {
+        "observation.state": PolicyFeature(FeatureType.STATE, (len(JOINTS),)),
+        "observation.image": PolicyFeature(FeatureType.VISUAL, (3, *IMAGE_SIZE)),  # the only name that it reads
+    }
+    return {"input_features": inputs, "mlp_dim": 32, "n_gaussian_samples": 64, "cem_iterations": 2}
+
+
 def _smolvla(root):
     backbone = str(build_smolvlm(root / "smolvlm"))
     return {"vlm_model_name": backbone, "num_vlm_layers": 2, "resize_imgs_with_padding": IMAGE_SIZE}
@@ -126,10 +136,12 @@ def _molmoact2(root):
 _SMALL = {
     "act": _act,
     "diffusion": _diffusion,
+    "gaussian_actor": lambda root: {"latent_dim": 32},
     "groot": _groot,
     "molmoact2": _molmoact2,
     "pi0": _pi,
     "pi05": _pi,
     "smolvla": _smolvla,
+    "tdmpc": _tdmpc,
     "vqbet": _vqbet,
 }
