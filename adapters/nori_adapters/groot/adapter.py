@@ -58,12 +58,12 @@ class GrootAdapter(LeRobotAdapter):
             model, device, dtype, horizon, None, stats, trust_remote_code, chunk_hz, joints, None, max_batch
         )
 
-    def warm_up(self, observation: Observation) -> None:
+    def warm_up(self, observation: Observation) -> Prediction:
         if isinstance(self._contract, NvidiaContract) and any(group.is_pose for group in self._contract.action):
             # The middle of the training range may be all zeros, which is no rotation.
             nudge = np.linspace(0.1, 0.2, len(observation.state), dtype=np.float32)
             observation = replace(observation, state=observation.state + nudge)
-        super().warm_up(observation)
+        return super().warm_up(observation)
 
     def act(self, observation: Observation) -> Prediction:
         return self._with_doubt(observation, super().act(self._framed(observation)))

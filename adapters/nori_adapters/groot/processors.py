@@ -71,7 +71,7 @@ class Preprocessor:
                 anchor = self.state()[..., group.anchor]
                 values = poses.relative(values, anchor) if group.is_pose else values - anchor
             elif self._contract.libero_gripper and group.name == "gripper":
-                values = (1 - values) / 2
+                values = (1 - values) / np.float32(2)
             parts.append(group.encode(values))
         return np.concatenate(parts, axis=-1)
 

@@ -71,8 +71,10 @@ class MolmoAct2Adapter(Adapter):
             self._model = Model(self._checkpoint, self.meta, self._device, self._dtype, self._trust_remote_code)
         self.meta = replace(self.meta, runtime=self._model.runtime)
 
-    def warm_up(self, observation: Observation) -> None:
-        self._checkpoint.check_finite(self.act(observation).actions)
+    def warm_up(self, observation: Observation) -> Prediction:
+        prediction = self.act(observation)
+        self._checkpoint.check_finite(prediction.actions)
+        return prediction
 
     def act(self, observation: Observation) -> Prediction:
         options.check_plain_text(observation.instruction)

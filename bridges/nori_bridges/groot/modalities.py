@@ -19,7 +19,7 @@ def modality_config(meta: Meta, key_map: KeyMap, settings: GrootSettings) -> dic
     names = [short_camera_name(camera) for camera in meta.cameras]
     # A checkpoint's keys go out as it spells them, since a client looks them up in its data.
     spelled = own["video"]["modality_keys"] if own else list(map(plain_name, names))
-    modalities = {
+    modalities: dict[str, tuple[list[int], list[Any]]] = {
         "video": (history.delta_indices(meta, "video"), list(map(mapped.get, names, spelled))),
         "state": (history.delta_indices(meta, "state"), _keys(key_map.state_groups, meta, "state")),
         "action": (list(range(meta.horizon)), _keys(key_map.action_groups(key_map.state_groups), meta, "action")),
