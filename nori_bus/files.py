@@ -12,6 +12,11 @@ from typing import Any
 Pairs = Iterable[tuple[str, Any]]
 
 
+def is_litter(path: Path) -> bool:
+    """What a copy or an editor leaves beside a file: macOS's `._NAME` and `.DS_Store`, Emacs's `.#NAME`."""
+    return path.name.startswith(".")
+
+
 def read_bytes(path: Path, max_bytes: int) -> bytes:
     with path.open("rb") as file:
         data = file.read(max_bytes + 1)

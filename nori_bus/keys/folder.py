@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nori_bus.errors import BusError, listing, printable, suggestion
+from nori_bus.files import is_litter
 from nori_bus.keys.access import ROLES, Identity
 from nori_bus.keys.certificates import Certificate, is_key
 from nori_bus.wire.topics import check_name
@@ -34,7 +35,7 @@ class Credentials:
                 "made on the node's machine; if the node is to run here, start with `nori-bus keys init`",
             )
         # A client that brought its own key keeps the file's own name.
-        secrets = [path for path in bundle.glob("*.key_secret") if path.name != "node.key_secret"]
+        secrets = [path for path in key_files(bundle, "*.key_secret") if path.name != "node.key_secret"]
         if len(secrets) != 1:
             found = listing(sorted(path.name for path in secrets))
             raise BusError("bad_keys", f"{bundle} needs this client's one .key_secret file; it has {found}")
@@ -117,11 +118,12 @@ class KeyFolder:
 
     def client_files(self) -> list[Path]:
         try:  # `glob` would take a folder that it cannot read for an empty one
-            return sorted(path for path in self.clients_path.iterdir() if path.suffix.lower() == ".key")
+            files = [path for path in self.clients_path.iterdir() if path.suffix.lower() == ".key"]
         except FileNotFoundError:
             return []
         except OSError as error:
             raise BusError("bad_keys", f"cannot read {self.clients_path}: {error.strerror}") from None
+        return sorted(path for path in files if not is_litter(path))
 
     def clients(self) -> tuple[dict[str, Identity], list[str]]:
         """Identities by public key, and what is wrong with the files that admit nobody."""
@@ -151,6 +153,10 @@ class KeyFolder:
         Certificate(public_key, None, metadata).write(self.clients_path / f"{identity.name}.key")
 
 
+def key_files(folder: Path, pattern: str) -> list[Path]:
+    return [path for path in folder.glob(pattern) if not is_litter(path)]
+
+
 def _identity(name: str, role: str, robots: Sequence[str]) -> Identity:
     if role not in ROLES:
         raise BusError("bad_keys", f"there is no role {printable(repr(role))}; {suggestion(role, ROLES)}")
@@ -176,7 +182,8 @@ def _brought_key(key_or_path: str) -> str:
 
 def _make_key_free_folder(path: Path, *, own_secret_is_welcome: bool = False) -> None:
     patterns = ("node.key", "client.key") if own_secret_is_welcome else ("node.key", "client.key", "*.key_secret")
-    if _is_there(path) and (existing := sorted(found.name for pattern in patterns for found in path.glob(pattern))):
+    existing = sorted(found.name for one in patterns for found in key_files(path, one)) if _is_there(path) else []
+    if existing:
         raise BusError("bad_keys", f"{path} already holds {listing(existing)}; keys are never overwritten")
     _make_folder(path)
 

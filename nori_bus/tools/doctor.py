@@ -12,6 +12,7 @@ from nori_bus.addresses import Address, default_keys, is_loopback
 from nori_bus.client.client import Client
 from nori_bus.client.clock import ClockOffset
 from nori_bus.errors import BusError, listing, suggestion
+from nori_bus.keys.folder import key_files
 from nori_bus.tools import fit, text, trial
 from nori_bus.tools.fit import Finding
 from nori_bus.wire.messages import Chunk, Description, State
@@ -64,7 +65,7 @@ class Doctor:
             yield Finding("warn", "keys", problem, "run `nori-bus keys init`, and start the node without --insecure")
             return
         yield Finding("ok", "keys", f"the node knows {folder} as {node.key} ({node.role})")
-        for secret in folder.glob("*.key_secret"):
+        for secret in key_files(folder, "*.key_secret"):
             if secret.stat().st_mode & 0o077 and folder.stat().st_mode & 0o011:
                 yield Finding("warn", "keys", f"other users can read {secret}", f"chmod 600 {secret}")
 

@@ -29,6 +29,18 @@ def test_pyzmq_reads_our_certificates(rig):
     assert public in zmq.auth.load_certificates(rig.keys.clients_path)
 
 
+def test_what_macos_leaves_beside_copied_keys_is_ignored(rig):
+    bundle = rig.bundle("arm1")
+    before = Credentials.read(bundle), rig.keys.clients()
+    for path in [*rig.folder.rglob("*.key*")]:
+        for name in (f"._{path.name}", ".DS_Store", f"{path.name}:Zone.Identifier"):
+            path.with_name(name).write_bytes(b"\0\5\x16\7\0\2\0\0Mac OS X")
+    assert (Credentials.read(bundle), rig.keys.clients()) == before
+    (bundle / "client.key_secret").rename(rig.folder / "kept")
+    with refused("bad_keys", "it has none"):
+        Credentials.read(bundle)
+
+
 def test_nothing_is_ever_overwritten(rig):
     bundle = rig.bundle("arm1")
     before = {path: path.read_bytes() for path in rig.folder.rglob("*.key*")}

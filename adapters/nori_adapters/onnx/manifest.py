@@ -9,7 +9,7 @@ import msgspec
 from nori_adapters._common.hashing import hash_files
 from nori_adapters.onnx.weights import external_files
 from nori_bus.errors import BusError, listing, printable, suggestion
-from nori_bus.files import read_json, without_repeats
+from nori_bus.files import is_litter, read_json, without_repeats
 
 VERSION = 1
 _MAX_MANIFEST_BYTES = 1_000_000
@@ -93,7 +93,7 @@ def find_graph(model: Path) -> Path:
         return model
     if not model.is_dir():
         raise BusError("load_failed", f"there is no file or folder {printable(str(model))}")
-    graphs = sorted(path for path in model.iterdir() if path.suffix.lower() == ".onnx")
+    graphs = sorted(path for path in model.iterdir() if path.suffix.lower() == ".onnx" and not is_litter(path))
     if len(graphs) != 1:
         found = listing(path.name for path in graphs)
         raise BusError(

@@ -214,6 +214,12 @@ def test_a_damaged_folder_is_a_load_error(tmp_path, name, content, named):
     assert refusal.value.code == "load_failed"
 
 
+def test_what_macos_leaves_beside_a_graph_is_no_second_graph(tmp_path):
+    write_model(tmp_path, STATE, state="x")
+    (tmp_path / "._policy.onnx").write_bytes(b"\0\5\x16\7")
+    assert load(tmp_path).meta.dof == 3
+
+
 def test_providers_and_threads_are_settings(tmp_path):
     path = write_model(tmp_path, STATE, state="x")
     for name in ("cpu", "CPUExecutionProvider"):
