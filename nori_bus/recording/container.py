@@ -87,13 +87,18 @@ class Container:
     def packets(self) -> Iterator[Packet]:
         """In the order in which they were written."""
         self.unreadable_messages, self._damaged_bytes, self._torn_bytes = 0, 0, None
+        count = 0
         with self._open() as file:
             self._read_header(file)
             for opcode, body, missing_bytes in _walk(file):
                 self.read_bytes = file.tell()
                 if opcode == Opcode.FOOTER and not missing_bytes and file.read(len(MCAP0_MAGIC)) == MCAP0_MAGIC:
                     return
-                yield from self._read(opcode, body, missing_bytes)
+                if opcode == Opcode.STATISTICS and not self.faults:  # damage can make a chunk pass for another record
+                    self.unreadable_messages = max(0, int.from_bytes(body[:8], "little") - count)
+                for packet in self._read(opcode, body, missing_bytes):
+                    count += 1
+                    yield packet
         self._torn_bytes = (self._torn_bytes or 0) + max(0, self.size_bytes - self.read_bytes)
 
     @contextmanager
@@ -145,7 +150,7 @@ class Container:
             self._define(_parse(records.Channel.read, body))
         elif opcode == Opcode.METADATA:
             metadata = _parse(records.Metadata.read, body)
-            self.metadata[metadata.name] = metadata.metadata
+            self.metadata.setdefault(metadata.name, {}).update(metadata.metadata)
         return None
 
     def _define(self, record: records.Schema | records.Channel) -> None:

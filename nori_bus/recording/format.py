@@ -54,20 +54,21 @@ def is_on(packet: Packet, patterns: Iterable[str]) -> bool:
     )
 
 
-def encode(message: Message, *, with_images: bool = True) -> list[Packet]:
+def encode(message: Message, *, with_images: bool = True, as_joints: bool | None = None) -> list[Packet]:
+    """`as_joints` chooses the schema of data. Either holds any data exactly, so a topic can keep to one."""
     if message.call:
         return _encode_call(message, message.call, with_images)
     if message.image:
         return [_packet(message, "image", _image(message.image))] if with_images else []
     if state := message.state:
         return [_packet(message, "state", _joints(state.names or [""] * len(state.values), state.values.tolist()))]
-    if is_joint_map(message.data):
-        return [_packet(message, "data", _joints(message.data.keys(), message.data.values()))]
+    if is_joint_map(message.data) if as_joints is None else as_joints:
+        return [_data_as_joints(message)]
     return [_packet(message, "data", schemas.Data(json=_json(message.data), wire=_wire(message)))]
 
 
 def is_joint_map(data: object) -> bool:
-    return isinstance(data, dict) and all(type(key) is str and type(value) is float for key, value in data.items())
+    return isinstance(data, dict) and 0 < len(data) == len(_numbers(data))
 
 
 class Decoder:
@@ -94,7 +95,8 @@ class Decoder:
                 names, values = _read_joints(packet)
                 message.state = State(values=as_floats(values, "state"), names=tuple(names) if any(names) else None)
             case "data", "foxglove.JointStates":
-                message.data = dict(zip(*_read_joints(packet), strict=True))
+                exact = schemas.Exact.FromString(packet.data)
+                message.data = _read_wire(exact).data if exact.wire else dict(zip(*_read_joints(packet), strict=True))
             case "data", "nori_bus.Data":
                 message.data = _read_wire(schemas.Data.FromString(packet.data)).data
             case "call", "nori_bus.Call":
@@ -120,6 +122,19 @@ class Decoder:
         if images := {camera: _read_image(held[key]) for camera, key in keys.items()}:
             message.call.request.images = list(images.values()) if stored.by_position else images
         return Decoded(message)
+
+
+def _numbers(data: object) -> dict[str, int | float]:
+    entries = data.items() if isinstance(data, dict) else ()
+    return {name: value for name, value in entries if type(name) is str and type(value) in (int, float)}
+
+
+def _data_as_joints(message: Message) -> Packet:
+    numbers = _numbers(message.data)
+    packet = _packet(message, "data", _joints(numbers, map(float, numbers.values())))
+    if is_joint_map(message.data) and all(type(value) is float for value in numbers.values()):
+        return packet
+    return packet._replace(data=packet.data + schemas.Exact(wire=_wire(message)).SerializeToString())
 
 
 def _encode_call(message: Message, record: CallRecord, with_images: bool) -> list[Packet]:

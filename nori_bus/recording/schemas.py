@@ -1,4 +1,4 @@
-"""The Protobuf types in a recording: Foxglove's where one fits, and two of our own. Field numbers never change."""
+"""The Protobuf types in a recording: Foxglove's where one fits, and our own. Field numbers never change."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ with needs_extra("record"):
     from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
     from google.protobuf.message import DecodeError
 
-__all__ = ["Call", "CompressedImage", "Data", "DecodeError", "JointStates", "RawImage", "describe"]
+__all__ = ["Call", "CompressedImage", "Data", "DecodeError", "Exact", "JointStates", "RawImage", "describe"]
 
 
 def _define(name: str, fields: list[Field]) -> Any:
@@ -33,6 +33,9 @@ Data = _define(
         Field(number=2, name="wire", type=Field.TYPE_BYTES, label=Field.LABEL_REPEATED),
     ],
 )
+
+# Follows a JointStates that does not hold all of its data. To a viewer, it is one unknown field more.
+Exact = _define("Exact", [Field(number=1000, name="wire", type=Field.TYPE_BYTES, label=Field.LABEL_REPEATED)])
 
 Call = _define(
     "Call",

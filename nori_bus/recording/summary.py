@@ -7,6 +7,7 @@ from datetime import datetime, timezone
 import msgspec
 
 from nori_bus.errors import listing
+from nori_bus.recording import units
 from nori_bus.recording.format import DROPS_TOPIC, METADATA_NAME, VERSION
 from nori_bus.recording.reader import Entry, Recording
 from nori_bus.terminal import table
@@ -21,6 +22,7 @@ class Topic(msgspec.Struct):
     last_s: float
     messages: int = 0
     dropped: int = 0
+    units: str | None = None  # of joint positions
 
 
 class Policy(msgspec.Struct):
@@ -55,6 +57,7 @@ def summarise(recording: Recording) -> Summary:
             dropped.update({topic: count for topic, count in counts.items() if type(count) is int})
     for name, topic in summary.topics.items():
         topic.dropped = dropped[name]
+        topic.units = recording.container.metadata.get(units.METADATA_NAME, {}).get(name)
     summary.dropped = dropped.total()
     summary.notes = recording.container.metadata.get(METADATA_NAME, {})
     summary.faults = recording.faults
@@ -78,12 +81,12 @@ def describe(summary: Summary) -> Iterator[str]:
         facts += [["  runtime", listing(f"{name} {text}" for name, text in policy.runtime.items())]]
     yield from table(facts + [["MISSING", fault] for fault in summary.faults])
     rows = [
-        [name, topic.content, str(topic.messages), _rate(topic), str(topic.dropped)]
+        [name, topic.content, str(topic.messages), _rate(topic), str(topic.dropped), topic.units or "-"]
         for name, topic in sorted(summary.topics.items())
     ]
     if rows:
         yield ""
-        yield from table([["topic", "content", "messages", "Hz", "dropped"], *rows])
+        yield from table([["topic", "content", "messages", "Hz", "dropped", "units"], *rows])
 
 
 def _count(summary: Summary, entry: Entry) -> None:

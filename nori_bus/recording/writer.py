@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 
-from nori_bus.recording import format
+from nori_bus.recording import format, units
 from nori_bus.recording.container_writer import ContainerWriter, in_the_way
 from nori_bus.wire.messages import Message
 
@@ -35,6 +35,7 @@ class RecordingWriter:
         self._notes = {"images": "kept" if with_images else "left out", **notes}
         self._closed_bytes = 0
         self._started_s: float | None = None
+        self._as_joints = {format.DROPS_TOPIC: False}  # by topic: its first message chooses its schema
         self._file = self._start(path)
 
     @property
@@ -42,7 +43,8 @@ class RecordingWriter:
         return self._closed_bytes + self._file.size_bytes
 
     def write(self, message: Message) -> None:
-        if not (packets := format.encode(message, with_images=self._with_images)):
+        as_joints = self._as_joints.setdefault(message.topic, format.is_joint_map(message.data))
+        if not (packets := format.encode(message, with_images=self._with_images, as_joints=as_joints)):
             return
         if self._is_full(message.captured_s, sum(len(packet.data) for packet in packets)):
             self._file.close()
@@ -52,6 +54,8 @@ class RecordingWriter:
         self._started_s = message.captured_s if self._started_s is None else self._started_s
         for packet in packets:
             self._file.add(packet)
+        if news := self._units.learn(message):
+            self._file.add_metadata(units.METADATA_NAME, news)
         self.messages += message.topic != format.DROPS_TOPIC
 
     def flush(self) -> None:
@@ -75,6 +79,7 @@ class RecordingWriter:
     def _start(self, path: Path) -> ContainerWriter:
         file = ContainerWriter(path, format.PROFILE)
         self.paths.append(path)
+        self._units = units.Units()
         file.add_metadata(format.METADATA_NAME, {**self._notes, "part": str(len(self.paths))})
         file.flush()
         return file

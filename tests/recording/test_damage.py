@@ -61,8 +61,19 @@ def test_any_damage_is_survived(tmp_path_factory, is_compressed, where, junk, le
     data[at : at + len(junk)] = junk
     (path := base / "damaged.mcap").write_bytes(data[: int(length * len(data))])
     summary = summarise(Recording(path))
-    assert summary.acts == 4 or summary.faults or length >= 1
-    assert list(describe(summary))
+    whole = list(Container(cut if is_compressed else SAMPLE).packets())
+    kept = [(packet.sequence, packet.data) for packet in Container(path).packets()]
+    assert summary.faults or kept == [(packet.sequence, packet.data) for packet in whole]
+    assert sum(line.startswith("MISSING") for line in describe(summary)) == len(summary.faults)
+
+
+@pytest.mark.parametrize("opcode", [0x07, 0x0B, 0x80])
+def test_a_chunk_whose_damage_makes_it_another_record_is_missed(tmp_path, opcode):
+    path = write(tmp_path / "a.mcap", stream(10))
+    with path.open("r+b") as file:
+        file.seek(make_reader(file).get_summary().chunk_indexes[-1].chunk_start_offset)
+        file.write(bytes([opcode]))
+    assert "messages cannot be read" in summarise(Recording(path)).faults[0]
 
 
 def test_a_damaged_chunk_costs_only_its_own_messages(tmp_path):

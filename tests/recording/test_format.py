@@ -11,9 +11,11 @@ from google.protobuf.descriptor_pb2 import FileDescriptorSet
 from hypothesis import given
 from hypothesis import strategies as st
 from mcap.reader import make_reader
+from msgspec.structs import replace
 
 from nori_bus import Image
 from nori_bus.recording.format import Decoder, encode
+from nori_bus.recording.schemas import JointStates
 from nori_bus.wire.messages import State
 from tests.support.bus import JOINTS, solid
 from tests.support.recordings import SAMPLE, message, read, run, write
@@ -56,6 +58,45 @@ def test_an_image_is_stored_as_it_came(encoding):
     image = Image.of(np.random.default_rng(0).integers(0, 256, (5, 7, 3), np.uint8), encoding)
     back = through_the_format(message("arm1/camera/top", image=image)).image
     assert (back.encoding, back.height, back.width, back.data) == (encoding, 5, 7, image.data)
+
+
+@pytest.mark.parametrize(
+    ("first", "schema"),
+    [({"a": 1.0}, "foxglove.JointStates"), ({"a": 1}, "foxglove.JointStates"), (None, "nori_bus.Data")],
+)
+def test_a_topic_keeps_one_schema_and_its_exact_data(tmp_path, first, schema):
+    sent = [first, {"a": 2}, {"a": 2.5}, {"a": 3, "b": None}, "text", {}, {"a": 2**60 + 1}]
+    path = write(tmp_path / "a.mcap", (message("arm1/actions", at, at, data=data) for at, data in enumerate(sent)))
+    assert repr([back.data for back in read(path)]) == repr(sent)
+    with path.open("rb") as file:
+        stored = list(make_reader(file).iter_messages())
+    assert {found.name for found, _, _ in stored} == {schema}
+    if first:
+        positions = [[joint.position for joint in JointStates.FromString(one.data).joints] for *_, one in stored]
+        assert positions[:5] == [[1], [2], [2.5], [3], []]
+
+
+def test_units_are_recorded_from_the_robots_word_or_the_policys(tmp_path):
+    calls = read(SAMPLE, "arm1/calls")[:3]
+    for stored in calls:
+        stored.call.chunk.meta = replace(stored.call.chunk.meta, units="radians")
+    arm2 = [message("arm2/actions", data={"a": 90.0}), message("arm2/motion", data={"units": "degrees"})]
+    path = write(tmp_path / "a.mcap", [*read(SAMPLE, "arm1/state"), *calls, *arm2])
+    run("cut", path, cut := tmp_path / "cut.mcap", "--topic", "*")
+    for file in (path, cut):
+        topics = json.loads(run("info", file, "--json").stdout)["topics"]
+        assert [topics[name]["units"] for name in ("arm1/state", "arm2/actions")] == ["radians", "degrees"]
+    assert "degrees" in run("info", path).stdout
+
+
+def test_the_sample_with_units_and_whole_numbers_is_still_read():
+    from rerun.chunk import McapReader
+
+    path = SAMPLE.with_name("version-1-units.mcap")
+    assert repr([stored.data for stored in read(path, "arm1/actions")]) == "[{'a': 1.0}, {'a': 1}, {'a': None}]"
+    assert json.loads(run("info", path, "--json").stdout)["topics"]["arm1/actions"]["units"] == "degrees"
+    batches = [chunk.to_record_batch() for chunk in McapReader(path).stream()]
+    assert sum(batch.num_rows for batch in batches if "foxglove.JointStates:message" in batch.schema.names) == 3
 
 
 def test_the_version_1_sample_is_still_read():

@@ -14,4 +14,5 @@ def test_every_tool_example_runs(bench, tmp_path, monkeypatch):
     examples = re.findall(r"^nori-bus (?!node)(.*)", (ROOT / "docs/tools.md").read_text(), re.MULTILINE)
     assert {example.split()[0] for example in examples} == {"status", "top", "topic", "act", "doctor", "view"}
     for example in examples:
-        assert bench.run(*shlex.split(example)) or (tmp_path / "arm1.rrd").exists()
+        printed = bench.run(*shlex.split(example))
+        assert (tmp_path / "arm1.rrd").stat().st_size if example.startswith("view") else printed
