@@ -1,6 +1,6 @@
 """The routes. A request is checked in this order: token, whether the route applies, size, schema, the policy."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +12,12 @@ import pydantic
 from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
 
 from nori_bridges.pathmind.fluentd import Fluentd
-from nori_bridges.pathmind.schema import Numbers, Raw, Schema
+from nori_bridges.pathmind.openapi import TOKEN_NAME, Post, as_page, describe
+from nori_bridges.pathmind.schema import Numbers, RawObservation, Schema
 from nori_bridges.serving.gateway import Gateway, data_of
 from nori_bridges.serving.server import WebServer
 from nori_bridges.serving.settings import Settings
@@ -27,7 +28,7 @@ from nori_bus import BusError
 Body = TypeVar("Body", bound=pydantic.BaseModel)
 
 _MAX_BODY_BYTES = 2**22
-_TOKEN_NAME = "access-token"
+_OF_ONE_CHOICE = ("predict_deterministic", "distribution")
 _SAMPLES_HEADER = "X-Nori-Samples"
 _FLUENTD_TAGS = {"predictions": "policy_server.predict", "experience": "policy_server.experience"}
 
@@ -55,19 +56,22 @@ def open_bridge(settings: PathmindSettings) -> Iterator[WebServer]:
     with ExitStack() as stack:
         fluentd = stack.enter_context(closing(Fluentd(settings.fluentd))) if settings.fluentd else None
         service = _Service(schema, tokens, stack.enter_context(Gateway(settings)), fluentd)
-        posts: dict[str, Callable[[Request], Awaitable[Response]]] = {
-            **({"predict": service.predict} if schema.observations else {}),
-            "predict_raw": service.predict_raw,
-            "predict_deterministic": service.predict_deterministic,
-            "distribution": service.distribution,
-            "collect_experience": service.collect_experience,
+        posts = service.posts()
+        offered = {name: post for name, post in posts.items() if schema.has_one_choice or name not in _OF_ONE_CHOICE}
+        document = describe(schema, offered, needs_token=bool(tokens))
+        page = as_page(document)
+        gets: dict[str, Callable[[Request], Any]] = {
+            "": service.health,
+            "schema": service.schema,
+            "openapi.json": lambda request: json_response(document),
+            **dict.fromkeys(["docs", "redoc"], lambda request: HTMLResponse(page)),
         }
         routes = []
         for prefix in ["", *([f"/{schema.url_path}"] if schema.url_path else [])]:  # a proxy may strip it, or not
-            routes += [Route(f"{prefix}/", service.health), Route(f"{prefix}/schema", service.schema)]
+            routes += [Route(f"{prefix}/{name}", endpoint) for name, endpoint in gets.items()]
             routes += [
-                Route(f"{prefix}/{name}{slash}", endpoint, methods=["POST"])
-                for name, endpoint in posts.items()
+                Route(f"{prefix}/{name}{slash}", post.endpoint, methods=["POST"])
+                for name, post in posts.items()
                 for slash in ("/", "")
             ]
         yield WebServer(json_app(routes), settings, is_guarded=bool(tokens))
@@ -81,6 +85,16 @@ class _Service:
             "Experience", observation=(self._observation, ...), reward=(pydantic.FiniteFloat, ...), done=(bool, ...)
         )
 
+    def posts(self) -> dict[str, Post]:
+        observed = self._observation
+        named = {"predict": Post(self.predict, "An action, drawn for the named observations.", observed)}
+        return (named if self._schema.observations else {}) | {
+            "predict_raw": Post(self.predict_raw, "An action, drawn for a flat observation.", RawObservation),
+            "predict_deterministic": Post(self.predict_deterministic, "The likeliest action.", observed),
+            "distribution": Post(self.distribution, "Each action's probability.", observed, "Distribution"),
+            "collect_experience": Post(self.collect_experience, "An action; the step is recorded.", self._experience),
+        }
+
     async def health(self, request: Request) -> Response:
         self._gateway.meta("act")
         return json_response("ok")
@@ -93,7 +107,7 @@ class _Service:
         return await self._act((await self._read(request, self._observation)).flat())
 
     async def predict_raw(self, request: Request) -> Response:
-        return await self._act((await self._read(request, Raw)).flat())
+        return await self._act((await self._read(request, RawObservation)).flat())
 
     async def predict_deterministic(self, request: Request) -> Response:
         observed = await self._read(request, self._observation, needs_one_choice=True)
@@ -142,12 +156,12 @@ class _Service:
 
     async def _read(self, request: Request, model: type[Body], *, needs_one_choice: bool = False) -> Body:
         self._check_token(request)
-        if needs_one_choice and (self._schema.is_tuple or not self._schema.is_discrete):
+        if needs_one_choice and not self._schema.has_one_choice:
             raise HTTPException(405, "this route is only for discrete actions that are not a tuple")
         return parse_model(await read_body(request, _MAX_BODY_BYTES), model)
 
     def _check_token(self, request: Request) -> None:
-        offered = [place.get(_TOKEN_NAME) for place in (request.headers, request.query_params, request.cookies)]
+        offered = [place.get(TOKEN_NAME) for place in (request.headers, request.query_params, request.cookies)]
         if self._tokens and not any(token.matches(*offered) for token in self._tokens):
             raise HTTPException(403, "Could not validate credentials")
 

@@ -24,7 +24,7 @@ class Observed(pydantic.BaseModel):
         return [number for _, value in self for number in (value if isinstance(value, list) else [value])]
 
 
-class Raw(Observed):
+class RawObservation(Observed):
     obs: list[pydantic.FiniteFloat] = pydantic.Field(fail_fast=True)
 
 
@@ -44,6 +44,10 @@ class Schema:
             place = f"{path}, line {problem.line}" if problem.line else str(path)
             raise BusError("bad_setting", f"cannot use the schema {printable(place)}: {problem}") from None
 
+    @property
+    def has_one_choice(self) -> bool:
+        return self.is_discrete and not self.is_tuple
+
     def public(self) -> dict[str, Any]:
         """All but the API key."""
         parameters: dict[str, Any] = {"discrete": self.is_discrete, "tuple": self.is_tuple}
@@ -57,7 +61,7 @@ class Schema:
             f"field{at}": (_annotation(entry), pydantic.Field(alias=name))
             for at, (name, entry) in enumerate(self.observations.items())
         }
-        return pydantic.create_model("Observation", __base__=Observed, **fields) if fields else Raw
+        return pydantic.create_model("Observation", __base__=Observed, **fields) if fields else RawObservation
 
 
 def _annotation(entry: dict[str, Any]) -> Any:

@@ -67,6 +67,39 @@ def test_an_action_is_sampled_and_comes_with_its_probability(served, path, body)
         assert answer == {"actions": [action], "probability": pytest.approx(SHARES[action])}
 
 
+def test_the_openapi_document_describes_what_the_routes_take_and_give(served):
+    from fastapi.openapi.models import OpenAPI
+    from jsonschema import Draft202012Validator
+
+    reply = served.http.get("/factory/openapi.json", headers={"access-token": ""})
+    document = reply.json()
+    OpenAPI.model_validate(document)
+    assert KEY["access-token"] not in reply.text
+    assert document["paths"]["/predict/"]["post"]["operationId"] == "predict_predict__post"
+
+    def fits(value, holder):
+        return Draft202012Validator(document | holder["content"]["application/json"]["schema"]).is_valid(value)
+
+    bodies = {
+        "predict_raw": {"obs": [1, 2, 3, 4]},
+        "collect_experience": {"observation": BODY, "reward": 1, "done": True},
+    }
+    for name in ROUTES:
+        route, body = document["paths"][f"/{name}/"]["post"], bodies.get(name, BODY)
+        assert fits(body, route["requestBody"])
+        assert not fits({"minute": 2, "model_config": True, "prices": [1]}, route["requestBody"])
+        assert fits(served.http.post(f"/{name}/", json=body).json(), route["responses"]["200"])
+
+
+def test_the_docs_page_shows_names_as_text_and_only_routes_that_apply(served):
+    http = pathmind(served, served.policy, 'parameters: {discrete: false}\nobservations: {"<script>": {type: int}}')
+    page = http.get("/docs")
+    assert page.headers["content-type"].startswith("text/html")
+    assert "POST /predict/" in page.text
+    assert "&lt;script&gt;" in page.text
+    assert not any(text in page.text for text in ("<script>", "/distribution/", "access-token"))
+
+
 def test_the_distribution_and_the_likeliest_action_are_exact(served):
     distribution = served.http.post("/distribution/", json=BODY)
     assert distribution.json() == pytest.approx(dict(zip("0123", SHARES, strict=True)))
