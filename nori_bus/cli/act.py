@@ -42,6 +42,7 @@ def act(
 ) -> None:
     """Ask for one chunk, and print it. Nothing moves."""
     from nori_bus import Client
+    from nori_bus.client.waiting import wait_aloud
     from nori_bus.tools import fit, text, trial
 
     frames = trial.read_images(images) if images else None
@@ -49,7 +50,7 @@ def act(
     with ExitStack() as stack:
         bus = stack.enter_context(Client(node, keys, robot, insecure=insecure))
         bus.describe()  # fails soon if there is no node; a model that loads is waited for
-        meta = bus.wait_ready(timeout_s)
+        meta = wait_aloud(bus, timeout_s)
         if blank:
             frames = trial.blank_images(meta) if frames is None else frames
             values = trial.blank_state(meta) if values is None else values

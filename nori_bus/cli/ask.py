@@ -40,12 +40,13 @@ def ask(
 ) -> None:
     """Ask a vlm node about what a robot's cameras see now."""
     from nori_bus import Client
+    from nori_bus.client.waiting import wait_aloud
 
     if no_camera and cameras:
         raise click.UsageError("give --camera or --no-camera, not both")
     with Client(node, keys, insecure=insecure) as bus:
         bus.describe()  # fails soon if there is no node; a model that loads is waited for
-        meta = bus.wait_ready(timeout_s)
+        meta = wait_aloud(bus, timeout_s)
         if "chat" not in meta.abilities:
             raise BusError("unsupported", f"kind {meta.kind} cannot chat; give --node the address of a vlm node")
         if meta.max_images and not no_camera:

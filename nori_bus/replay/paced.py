@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 
 from nori_bus.client.client import Client
+from nori_bus.client.waiting import wait_aloud
 from nori_bus.errors import BusError, listing, printable
 from nori_bus.keys.access import Identity
 from nori_bus.recording.container import Packet
@@ -21,6 +22,7 @@ from nori_bus.wire.messages import Message
 Connect = Callable[[str], Client]  # takes the robot's name
 
 _LISTEN_S = 0.5
+_READY_WITHIN_S = 60.0
 _SEND_WITHIN_S = 30.0
 _MAX_CATCH_UP_S = 0.1
 _LOOP_PAUSE_S = 0.05
@@ -54,7 +56,7 @@ class _StandIn:
                 f"the {description.role} key {description.key} may not publish for {bus.robot}: use an admin key, "
                 "or a robot's key with --remap OLD=NEW",
             )
-        bus.wait_ready()
+        wait_aloud(bus, _READY_WITHIN_S)
         with bus.subscribe(f"{bus.robot}/state*", f"{bus.robot}/camera/*", f"{bus.robot}/actions") as heard:
             self._watch = bus.subscribe(f"{bus.robot}/state*", depth=16)  # it would be wasteful to hear our frames
             with suppress(BusError):

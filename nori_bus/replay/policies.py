@@ -9,6 +9,7 @@ from typing import Any, Protocol, cast
 from msgspec.structs import replace
 
 from nori_bus.client.client import Client
+from nori_bus.client.waiting import wait_aloud
 from nori_bus.errors import BusError, listing
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.outputs import named_error
@@ -54,7 +55,7 @@ class LocalPolicy:
 
 class NodePolicy:
     def __init__(self, bus: Client) -> None:
-        self.meta = bus.wait_ready(_ACT_TIMEOUT_S)
+        self.meta = wait_aloud(bus, _ACT_TIMEOUT_S)
         self._bus = bus
         self._prefix = f"replay-{secrets.token_hex(4)}-"  # apart from any live session of the same key
 
