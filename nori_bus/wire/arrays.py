@@ -32,14 +32,11 @@ def array_from_bytes(dtype: object, shape: object, data: object) -> NDArray[Any]
     """A read-only view of `data`, once dtype and shape, both a stranger's, are shown to describe it."""
     if not isinstance(dtype, str) or not _NUMERIC_DTYPE.fullmatch(dtype):
         raise BusError("bad_request", f"array dtype {printable(repr(dtype), 40)} is not a bool, integer or float type")
-    if (
-        not isinstance(shape, list | tuple)
-        or len(shape) > MAX_ARRAY_DIMENSIONS
-        or not all(type(size) is int and size >= 0 for size in shape)
-        or math.prod(size or 1 for size in shape) >= 2**32
-    ):
+    if not isinstance(shape, list | tuple) or not all(type(size) is int and size >= 0 for size in shape):
+        raise BusError("bad_request", "an array's shape must be a list of sizes")
+    if len(shape) > MAX_ARRAY_DIMENSIONS or math.prod(size or 1 for size in shape) >= 2**32:
         raise BusError(
-            "bad_request",
+            "too_large" if len(shape) > MAX_ARRAY_DIMENSIONS else "bad_request",  # no message holds that many
             f"an array's shape must be at most {MAX_ARRAY_DIMENSIONS} sizes, with under 2^32 items in all",
         )
     if not isinstance(data, bytes | memoryview):

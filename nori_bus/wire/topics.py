@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
-from nori_bus.errors import BusError, printable
+from nori_bus.errors import BusError, Code, printable
 from nori_bus.wire.limits import MAX_NAME_CHARS
 from nori_bus.wire.messages import Message
 from nori_bus.wire.sensors import SENSORS
@@ -19,14 +19,14 @@ _NAME_RULE = f"up to {MAX_NAME_CHARS} ASCII letters, digits, _, . and -, not sta
 
 def check_name(name: str, what: str) -> str:
     if not isinstance(name, str) or not _NAME.fullmatch(name):
-        raise BusError("bad_request", f"{what} {printable(repr(name), 200)} is not a name: use {_NAME_RULE}")
+        raise BusError(_code_of(name), f"{what} {printable(repr(name), 200)} is not a name: use {_NAME_RULE}")
     return name
 
 
 def check_pattern(pattern: str) -> None:
     if not isinstance(pattern, str) or not _PATTERN.fullmatch(pattern) or not {"/", "*"} & set(pattern):
         raise BusError(
-            "bad_request",
+            "too_large" if len(str(pattern)) > _MAX_TOPIC_CHARS else "bad_request",
             f"{printable(repr(pattern), 200)} is not a topic or a pattern, such as arm1/state or arm1/*",
         )
 
@@ -36,7 +36,7 @@ def check_published(message: Message) -> None:
     topic = message.topic
     if len(topic) > _MAX_TOPIC_CHARS or not _TOPIC.fullmatch(topic):
         raise BusError(
-            "bad_request",
+            "too_large" if len(topic) > _MAX_TOPIC_CHARS else _code_of(max(topic.split("/"), key=len)),
             f"{printable(repr(topic), 200)} is not a topic: write <robot>/<name> in up to {_MAX_TOPIC_CHARS} "
             f"characters, each part {_NAME_RULE}",
         )
@@ -48,6 +48,10 @@ def check_published(message: Message) -> None:
         is_unnamed = is_its_topic and sensor.is_frame and len(rest) != 1
         if is_unnamed or is_its_topic == (getattr(message, sensor.field) is None):
             raise BusError("bad_request", f"{topic}: {sensor.rule}")
+
+
+def _code_of(bad_name: object) -> Code:
+    return "too_large" if len(str(bad_name)) > MAX_NAME_CHARS else "bad_request"
 
 
 def robot_of(topic: str) -> str:
