@@ -8,6 +8,7 @@ from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.utils.constants import ACTION
 
 from nori_bus import BusError, Client
+from nori_bus.client.waiting import wait_aloud
 from nori_bus.errors import listing, printable
 
 
@@ -41,7 +42,7 @@ class NoriBusConfig(PreTrainedConfig):  # type: ignore[misc]
         if self.n_action_steps is not None and self.n_action_steps < 1:
             raise BusError("bad_setting", f"--policy.n_action_steps must be at least 1, not {self.n_action_steps}")
         with self.connect() as bus:
-            meta = bus.wait_ready(self.ready_timeout_s)
+            meta = wait_aloud(bus, self.ready_timeout_s)
         if "act" not in meta.abilities:
             raise BusError("unsupported", f"kind {meta.kind} cannot act; it offers {listing(meta.abilities)}")
         self.n_obs_steps = meta.history

@@ -9,8 +9,10 @@ from lerobot.utils.constants import OBS_IMAGE, OBS_STATE
 
 from nori_bridges.lerobot_policy.configuration_nori_bus import NoriBusConfig
 from nori_bridges.lerobot_policy.proxy import Proxy, Sensed
-from nori_bridges.lerobot_policy.rollout import Rollout
+from nori_bridges.lerobot_policy.rollout import Rollout, is_running
 from nori_bus import BusError
+from nori_bus.client.latch import Latch
+from nori_bus.client.waiting import wait_aloud
 from nori_bus.wire.matching import short_camera_name, short_joint_name
 
 
@@ -21,8 +23,8 @@ class NoriBusPolicy(PreTrainedPolicy):  # type: ignore[misc]
     def __init__(self, config: NoriBusConfig, **unused: Any) -> None:
         super().__init__(config)
         bus = config.connect()
-        latch = bus.obey()
-        meta = bus.wait_ready(config.ready_timeout_s)
+        latch = bus.obey(Latch(confirms=True))
+        meta = wait_aloud(bus, config.ready_timeout_s)
         rollout = Rollout.of_this_process(meta)
         config.chunk_size = rollout.max_rows if rollout else meta.horizon
         config.n_action_steps = min(config.n_action_steps or meta.horizon, config.chunk_size)
@@ -36,7 +38,10 @@ class NoriBusPolicy(PreTrainedPolicy):  # type: ignore[misc]
             rows_per_chunk=config.n_action_steps,
             is_raw=config.encoding == "raw" if config.encoding else rollout is None,
             timeout_s=config.timeout_s,
+            has_no_motors=is_running("lerobot_eval"),
         )
+        if rollout:
+            self._proxy.receipts.watch_lerobot(rollout.doubt)
 
     @classmethod
     def from_pretrained(cls, *args: Any, config: NoriBusConfig, **unused: Any) -> "NoriBusPolicy":

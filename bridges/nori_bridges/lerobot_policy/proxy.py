@@ -1,17 +1,20 @@
 """Chunks from a node for LeRobot's loops, a row at a time or whole, under the robot's orders.
 
 While a stop stands, a robot is given one frozen row. With no robot, as in `lerobot-eval`, the call waits,
-and so does the simulator.
+and so does the simulator. In a program of the user's own it waits too, but what the robot does is not known.
 """
 
 import logging
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from nori_bridges.lerobot_policy.receipts import Receipts
 from nori_bridges.lerobot_policy.rollout import Rollout
 from nori_bus import BusError, Chunk, Client, Continuation, Meta
 from nori_bus.client.inputs import StateLike
@@ -23,6 +26,8 @@ from nori_bus.wire.images import Pixels
 log = logging.getLogger(__name__)
 
 _LEROBOT_DEFAULT_HZ = 30.0
+_MAX_CALLS_TOGETHER = 32
+_MAX_SHARED_WAIT_S = 3600.0
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,10 @@ class Proxy:
         rows_per_chunk: int,
         is_raw: bool,
         timeout_s: float,
+        has_no_motors: bool = False,
     ) -> None:
+        self.receipts = Receipts(latch)
+        self._has_no_motors = has_no_motors
         self._bus, self._latch, self._meta, self._rollout = bus, latch, meta, rollout
         self._rows_per_chunk, self._is_raw, self._timeout_s = rows_per_chunk, is_raw, timeout_s
         self._row_s = 1 / (meta.chunk_hz or _LEROBOT_DEFAULT_HZ)
@@ -92,7 +100,7 @@ class Proxy:
         played = None if queued is None else _find(queued, self._given)
         continuation = self._continuation(played, delay)
         self._queued_task = self._latch.task
-        self._chunk = self._ask(0, sensed, [], continuation)
+        self._chunk = next(iter(self._ask([[sensed]], continuation)), None)
         if self._chunk or was_holding:  # LeRobot asks again at once, and has a new observation only once a row
             time.sleep(max(0.0, started_s + self._row_s - time.monotonic()))
         passed = int((time.monotonic() - started_s) / self._row_s)
@@ -121,45 +129,63 @@ class Proxy:
 
     def _refill(self, batch: Sequence[Sensed]) -> None:
         self._queued_task = self._latch.task
-        past = list(self._history)[-1 :: -self._stride][:0:-1]
-        chunks = []
-        for at, sensed in enumerate(batch):
-            if not (chunk := self._ask(at, sensed, [step[at] for step in past])):
-                return
-            chunks.append(self._rows(chunk)[: self._rows_per_chunk])
-        self._queue.extend(np.stack(rows) for rows in zip(*chunks, strict=False))
+        steps = list(self._history)[-1 :: -self._stride][::-1]
+        chunks = self._ask([[step[at] for step in steps] for at in range(len(batch))])
+        played = [self._rows(chunk)[: self._rows_per_chunk] for chunk in chunks]
+        self._queue.extend(np.stack(rows) for rows in zip(*played, strict=False))
 
-    def _ask(
-        self, session: int, sensed: Sensed, past: Sequence[Sensed], continuation: Continuation | None = None
-    ) -> Chunk | None:
-        """None if a robot is stopped."""
+    def _ask(self, histories: Sequence[Sequence[Sensed]], continuation: Continuation | None = None) -> list[Chunk]:
+        """A chunk for each environment, from its observations up to now. None if a robot is stopped."""
+        chunks: dict[int, Chunk] = {}
         while True:
-            chunk = None if self._latch.stop else self._act(session, sensed, past, continuation)
-            self._note_holding(chunk is None or self._latch.stop is not None)
+            if not self._latch.stop:
+                self.receipts.note_offered({})
+                wanted = {at: steps for at, steps in enumerate(histories) if at not in chunks}
+                chunks |= self._act_together(wanted, continuation)
+            stop = self._latch.stop
+            self._note_holding(stop is not None or len(chunks) < len(histories))
             if not self._is_holding:
-                return chunk
+                return [chunks[at] for at in range(len(histories))]
             if self._rollout:
-                return None
+                return []
+            if self._has_no_motors:
+                self._latch.confirm(stop)
             time.sleep(self._row_s)
 
-    def _act(
-        self, session: int, sensed: Sensed, past: Sequence[Sensed], continuation: Continuation | None
-    ) -> Chunk | None:
-        if session not in self._begun:  # the node may remember it from the last episode, or the last run
+    def _act_together(
+        self, histories: Mapping[int, Sequence[Sensed]], continuation: Continuation | None
+    ) -> dict[int, Chunk]:
+        """Calls that wait at the node together share a batch. Those that a stop refused are left out."""
+        for session in sorted(histories.keys() - self._begun):  # the node may remember the last episode, or run
             self._bus.reset(str(session), self._timeout_s)
             self._begun.add(session)
+        # A node that cannot batch answers them one after another.
+        timeout_s = min(self._timeout_s * min(len(histories), _MAX_CALLS_TOGETHER), _MAX_SHARED_WAIT_S)
+        calls = [self._call(session, steps, continuation, timeout_s) for session, steps in histories.items()]
+        with ThreadPoolExecutor(_MAX_CALLS_TOGETHER, "nori-bus-environment") as threads:
+            chunks = list(threads.map(self._checked, calls) if len(calls) > 1 else map(self._checked, calls))
+        return {session: chunk for session, chunk in zip(histories, chunks, strict=True) if chunk}
+
+    def _call(
+        self, session: int, steps: Sequence[Sensed], continuation: Continuation | None, timeout_s: float
+    ) -> Callable[[], Chunk]:
+        *past, now = steps
+        return partial(
+            self._bus.act,
+            self._instruction(now),
+            images=now.images(),
+            state=self._state(now),
+            past=[(step.images(), self._state(step)) for step in past],
+            encoding="raw" if self._is_raw else "jpeg",
+            seed=now.seed,
+            continuation=continuation,
+            session=str(session),
+            timeout_s=timeout_s,
+        )
+
+    def _checked(self, call: Callable[[], Chunk]) -> Chunk | None:
         try:
-            chunk = self._bus.act(
-                self._instruction(sensed),
-                images=sensed.images(),
-                state=self._state(sensed),
-                past=[(step.images(), self._state(step)) for step in past],
-                encoding="raw" if self._is_raw else "jpeg",
-                seed=sensed.seed,
-                continuation=continuation,
-                session=str(session),
-                timeout_s=self._timeout_s,
-            )
+            chunk = call()
         except BusError as error:
             if error.code == "stopped":
                 return None
@@ -183,6 +209,7 @@ class Proxy:
     def _hold(self, sensed: Sensed) -> Floats:
         assert self._rollout, "with no robot, a stop is waited out"
         self._target = self._rollout.still(self._target, sensed.state)
+        self.receipts.note_offered(self._rollout.as_action(self._target))
         return self._target
 
     def _note_holding(self, is_holding: bool) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from nori_bridges.lerobot_policy.receipts import why_unknown
 from nori_bus import BusError, Meta
 from nori_bus.errors import listing
 from nori_bus.wire.arrays import Floats
@@ -25,8 +26,16 @@ log = logging.getLogger(__name__)
 class Rollout:
     """A robot's vectors, in its own order, joined by name to a policy's."""
 
-    def __init__(self, meta: Meta, state_names: Sequence[str], action_names: Sequence[str], max_rows: int) -> None:
+    def __init__(
+        self,
+        meta: Meta,
+        state_names: Sequence[str],
+        action_names: Sequence[str],
+        max_rows: int,
+        doubt: str | None = None,
+    ) -> None:
         self.max_rows = max_rows
+        self.doubt = doubt  # why we cannot know that a stop holds this robot
         self._state_names = tuple(state_names)
         self._action_names = tuple(action_names)
         self._columns = _columns(meta, action_names)
@@ -36,7 +45,7 @@ class Rollout:
     @classmethod
     def of_this_process(cls, meta: Meta) -> "Rollout | None":
         """None in any program but `lerobot-rollout`."""
-        if Path(sys.argv[0]).stem.replace("-", "_") != "lerobot_rollout":
+        if not is_running("lerobot_rollout"):
             return None
         config = _parse_command_line()
         if meta.chunk_hz and not math.isclose(config.fps, meta.chunk_hz):
@@ -45,12 +54,13 @@ class Rollout:
                 f"the policy gives {meta.chunk_hz:g} rows a second and LeRobot would play {config.fps:g}: "
                 f"pass --fps={meta.chunk_hz:g}",
             )
-        if config.return_to_initial_position:
-            log.warning("LeRobot moves home on exit, even under a stop, unless --return_to_initial_position=false")
-        return cls(meta, *_names(config.robot), _max_rows(config.inference, meta))
+        return cls(meta, *_names(config.robot), _max_rows(config.inference, meta), why_unknown(config))
 
     def named(self, state: Floats) -> dict[str, float]:
         return dict(zip(self._state_names, state.tolist(), strict=True))
+
+    def as_action(self, row: Floats) -> dict[str, float]:
+        return dict(zip(self._action_names, row.tolist(), strict=True))
 
     def in_robot_order(self, actions: Floats) -> Floats:
         return actions[:, self._columns]
@@ -65,6 +75,10 @@ class Rollout:
                     raise BusError("stopped", f"the robot is stopped, and does not say where to hold {name}")
                 row[at] = measured[name] if target is None else target[at]
         return row
+
+
+def is_running(script: str) -> bool:
+    return Path(sys.argv[0]).stem.replace("-", "_") == script
 
 
 def _columns(meta: Meta, action_names: Sequence[str]) -> list[int]:

@@ -2,7 +2,9 @@
 
 import json
 import signal
+from argparse import Namespace
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,6 +63,28 @@ def test_rollout_obeys_stop_resume_and_task(rig, arm, inference):
         child.until(lambda: spread(25) > 0.1)
         assert script.seen[-1].instruction == "wave"
     assert np.abs(np.diff(arm.goals("shoulder"))).max() < 1
+
+
+@pytest.mark.slow
+def test_rollout_does_not_acknowledge_a_stop_that_it_may_move_under(rig, arm):
+    node = Script(creeping, joints=("shoulder", "elbow"), cameras=("top",), horizon=30).serve(rig)
+    with rollout(rig, node, arm, "--return_to_initial_position=true") as child:
+        child.until(lambda: len(arm.goals("shoulder")) > 10)
+        receipt = rig.client(node, "boss", "admin").stop("arm1", timeout_s=4)
+        assert (receipt.acknowledged, receipt.unconfirmed) == ([], ["arm1"])
+        assert np.ptp(arm.goals("shoulder")[-10:]) == 0
+
+
+def test_of_lerobots_strategies_only_those_that_never_command_the_robot_themselves_are_trusted():
+    from lerobot.rollout import strategies
+    from lerobot.rollout.configs import RolloutStrategyConfig
+
+    from nori_bridges.lerobot_policy.receipts import why_unknown
+
+    for name in RolloutStrategyConfig.get_known_choices():
+        source = Path(strategies.__file__).with_name(f"{name}.py").read_text()
+        config = Namespace(strategy=Namespace(type=name), interactive=False, return_to_initial_position=False)
+        assert bool(why_unknown(config)) == ("send_action(" in source), name
 
 
 @pytest.mark.slow

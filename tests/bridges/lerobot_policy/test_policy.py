@@ -1,5 +1,7 @@
 """The proxy policy in this process, as a program of the user's own has it."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ from nori_bridges.lerobot_policy.modeling_nori_bus import NoriBusPolicy
 from nori_bridges.lerobot_policy.proxy import Proxy, Sensed
 from nori_bridges.lerobot_policy.rollout import Rollout
 from nori_bus import Meta
+from nori_bus.client.latch import Latch
 from tests.support.adapters import Script
 from tests.support.bus import eventually, refused, solid
 
@@ -86,9 +89,9 @@ def test_bad_flags_are_refused(flag):
         NoriBusConfig(**flag)
 
 
-def robot_proxy(rig, script, names):
+def robot_proxy(rig, script, names, latch=None):
     bus = rig.client(script.serve(rig))
-    latch, meta = bus.obey(), bus.wait_ready()
+    latch, meta = bus.obey(latch), bus.wait_ready()
     rollout = Rollout(meta, names, names, max_rows=4)
     return Proxy(bus, latch, meta, rollout, rows_per_chunk=4, is_raw=True, timeout_s=30), latch
 
@@ -121,3 +124,38 @@ def test_the_continuation_starts_where_lerobots_queue_does(rig):
 def test_joints_are_never_joined_by_position(joints, words):
     with refused("bad_setting", words):
         Rollout(Meta(joints=joints, dof=2), ["a.pos", "b.pos"], ["a.pos", "b.pos"], max_rows=4)
+
+
+def test_the_calls_of_sixteen_environments_wait_at_the_node_together_and_each_gets_its_own_rows(rig):
+    script = script_of()
+    node = script.serve(rig)
+    policy, admin, states = policy_for(rig, node), rig.client(node, "boss", "admin"), torch.arange(32.0).reshape(16, 2)
+    script.hold()
+    with ThreadPoolExecutor(1) as thread:
+        images = torch.zeros(16, 3, 8, 8)
+        rows = thread.submit(policy.select_action, {"observation.state": states, "observation.images.wrist": images})
+        eventually(lambda: admin.stats().queued == 15)
+        script.may_finish.set()
+    assert rows.result().tolist() == (states + 1).tolist()
+
+
+def test_a_stop_is_confirmed_only_while_the_robot_takes_the_hold(rig):
+    proxy, latch = robot_proxy(rig, script_of(), ["a.pos", "b.pos"], Latch(confirms=True))
+
+    def is_confirmed_after(a):
+        proxy.receipts.note_sent({"a.pos": a, "b.pos": 11.0})
+        return latch.report("arm1", 0).held
+
+    assert proxy.next_rows([sensed(0, 10)]).tolist() == [[1, 11]]
+    latch.stop_here("a test")
+    assert not is_confirmed_after(1.0)
+    proxy.next_rows([sensed(0, 10)])
+    assert not latch.report("arm1", 0).held  # a driver that hangs gets no further
+    assert [is_confirmed_after(a) for a in (1.0, 2.0, 1.0, 1.0, 5.0)] == [False, False, False, True, False]
+
+
+def test_a_program_of_the_users_own_does_not_confirm_a_stop(rig):
+    node = script_of().serve(rig)
+    policy = policy_for(rig, node)
+    policy.select_action(batch(0, 0))
+    assert rig.client(node, "boss", "admin").stop("arm1", timeout_s=1).acknowledged == []
