@@ -29,25 +29,36 @@ from nori_bus.wire.images import JPEG_QUALITY, Encoding
 _NAME = "benchmark"  # of the deployment, and of every convention that client and server must agree on
 _STATE = "observation.state"
 _PATIENCE_S = 900.0
+_START_TIMEOUT_S = 3600.0  # with `compile_model`, it tunes its kernels first
 
 
 class LeRobotPeer:
     """Call it with frames, in the checkpoint's order, and state. Its client encodes, and takes no ready JPEGs."""
 
-    def __init__(self, client: Any) -> None:
-        self._client = client
+    def __init__(self, client: Any, mode: ExecutionMode, pid: int) -> None:
+        self._client, self._mode, self.pid = client, mode, pid
+        self._last: Any = None
         self._cameras = [feature.name for feature in client.capabilities.features if feature.kind == "rgb"]
 
     def __call__(
-        self, images: Sequence[NDArray[Any]], state: NDArray[Any], encoding: Encoding = "raw", instruction: str = ""
+        self,
+        images: Sequence[NDArray[Any]],
+        state: NDArray[Any],
+        encoding: Encoding = "raw",
+        instruction: str = "",
+        played: int = 0,
+        delay: int = 0,
+        timeout_s: float = _PATIENCE_S,
     ) -> NDArray[np.float32]:
-        self._client.config.encoding = encoding
+        """With a `delay`, the chunk is guided by what is left of the last one after `played` rows."""
+        self._client.config.encoding, self._client.config.action_timeout_s = encoding, timeout_s
         now_s, request_id = time.monotonic(), uuid4().hex
         features = {**dict(zip(self._cameras, images, strict=True)), _STATE: state}
         observation = ObservationSnapshot(features, now_s, instruction, observation_id=request_id)
-        nothing_queued = QueueSnapshot(0, 0, 0, None, None, ())
-        request = ChunkRequest(observation, nothing_queued, request_id, 0, ExecutionMode.CHUNK, 0, now_s)
-        return np.asarray(self._client.infer(request).canonical_actions)
+        left = (self._last.model_actions[played:], self._last.canonical_actions[played:]) if delay else (None, None)
+        request = ChunkRequest(observation, QueueSnapshot(0, 0, 0, *left, ()), request_id, 0, self._mode, delay, now_s)
+        self._last = self._client.infer(request)
+        return np.asarray(self._last.canonical_actions)
 
 
 @contextmanager
@@ -58,16 +69,23 @@ def lerobot_peer(
     host: str = "127.0.0.1",
     prefix: Sequence[str] = (),
     device: str = "cpu",
+    guided_rows: int = 0,
+    module: str | None = None,
 ) -> Iterator[LeRobotPeer]:
     """Serve `checkpoint`, or with none the instant model, whose cameras have these (height, width) `sizes`.
 
-    The server listens on `host`. `prefix` goes before its command, as in `ip netns exec NAME`.
+    The server listens on `host`. `prefix` goes before its command, as in `ip netns exec NAME`. With `guided_rows`,
+    it serves real-time chunking as our node does. `module` is a program that runs the server.
     """
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        module = "lerobot.scripts.lerobot_policy_server" if checkpoint else "benchmarks.lerobot_peer"
+        module = module or ("lerobot.scripts.lerobot_policy_server" if checkpoint else "benchmarks.lerobot_peer")
         endpoint = f"tcp/{host}:{_free_port()}"
         settings = _server_settings(checkpoint or _save_instant(folder / "instant", sizes), endpoint, device)
+        mode = ExecutionMode.RTC_GUIDED if guided_rows else ExecutionMode.CHUNK
+        if guided_rows:
+            rtc = {"execution_horizon": guided_rows, "prefix_attention_schedule": "EXP"}
+            settings["execution"] |= {"supported_modes": [mode.value], "rtc": rtc}
         (folder / "server.json").write_text(json.dumps(settings))
         log = folder / "server.log"
         command = [*prefix, sys.executable, "-m", module, f"--config_path={folder / 'server.json'}"]
@@ -82,9 +100,9 @@ def lerobot_peer(
             action_feature=offer.action_feature,
             semantics=_NAME,
             action_interval=offer.action_interval,
-            mode="chunk",
+            mode=mode.value,
         )
-        yield LeRobotPeer(client)
+        yield LeRobotPeer(client, mode, server.pid)
 
 
 def _free_port() -> int:
@@ -120,7 +138,7 @@ def _connect(endpoint: str, server: "subprocess.Popen[bytes]", log: Path) -> Any
         jpeg_quality=JPEG_QUALITY,
         action_timeout_s=_PATIENCE_S,
     )
-    deadline_s = time.monotonic() + _PATIENCE_S
+    deadline_s = time.monotonic() + _START_TIMEOUT_S
     while server.poll() is None and time.monotonic() < deadline_s:
         time.sleep(0.5)
         if "Policy server ready" in log.read_text():
