@@ -8,8 +8,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from nori_adapters.ray.cluster import connected
-from nori_adapters.ray.parcels import Parcel, Reply, to_call
-from nori_adapters.ray.plan import Plan
+from nori_adapters.ray.messages import ReplicaAnswer, ReplicaCall, to_call
+from nori_adapters.ray.settings import FleetSettings
 from nori_bus import Adapter, BusError, Chunk, Meta, Observation, Prediction
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class RayAdapter(Adapter):
         address: str | None = None,
         hang_after_s: float = 300.0,
     ) -> None:
-        self._plan, self._address = Plan.of(kind, settings, replicas, hang_after_s), address
+        self._fleet_settings, self._address = FleetSettings.of(kind, settings, replicas, hang_after_s), address
         self.meta = Meta(kind=kind, horizon=1, dof=1)  # until a replica has loaded
         self._resources = ExitStack()
         self._memory_lock = threading.Lock()
@@ -46,7 +46,7 @@ class RayAdapter(Adapter):
             stack.enter_context(connected(self._address))
             from nori_adapters.ray.fleet import Fleet  # imports Ray, which must not happen before `connected`
 
-            self._fleet = Fleet(self._plan, has_own_ray=self._address is None)
+            self._fleet = Fleet(self._fleet_settings, has_own_ray=self._address is None)
             stack.callback(self._fleet.close)
             self.meta, self.concurrency, self.max_batch = self._fleet.deploy()
             self._fleet.watch(partial(setattr, self, "lost_for_good"))
@@ -68,15 +68,15 @@ class RayAdapter(Adapter):
         started_s = time.monotonic()
         outcomes: dict[int, Prediction | BusError] = {}
         while open_calls := {at: one for at, one in enumerate(observations) if at not in outcomes}:
-            batch = [_parcel("act", observation) for observation in open_calls.values()]
+            batch = [_replica_call("act", observation) for observation in open_calls.values()]
             try:
                 replies = self._fleet.ask(batch, started_s)
             except BusError as error:
                 replies = [error] * len(batch)
-            for at, parcel, reply in zip(open_calls, batch, replies, strict=True):
+            for at, sent, reply in zip(open_calls, batch, replies, strict=True):
                 if isinstance(reply, BusError):
                     outcomes[at] = reply
-                elif self._remember(observations[at].memory, parcel, reply):
+                elif self._remember(observations[at].memory, sent, reply):
                     outcomes[at] = _prediction(reply)
         return [outcomes[at] for at in range(len(observations))]
 
@@ -87,33 +87,33 @@ class RayAdapter(Adapter):
         started_s = time.monotonic()
         parts: list[bytes] = []
         while True:
-            parcel = _parcel(ability, observation)
-            reply = yield from self._fleet.stream(parcel, started_s, parts)
+            sent = _replica_call(ability, observation)
+            reply = yield from self._fleet.stream(sent, started_s, parts)
             if isinstance(reply, BusError):
                 raise reply
-            if self._remember(observation.memory, parcel, reply):
+            if self._remember(observation.memory, sent, reply):
                 break
             if parts:
                 raise BusError("busy", "another call changed the session's memory while this one streamed")
         assert not isinstance(reply.outcome, Chunk)
         return reply.outcome.data
 
-    def _remember(self, memory: dict[str, Any], parcel: Parcel, reply: Reply) -> bool:
+    def _remember(self, memory: dict[str, Any], sent: ReplicaCall, reply: ReplicaAnswer) -> bool:
         """False if another call of the session wrote first. This one then runs again, so that no write is lost."""
-        if reply.memory == parcel.memory:
+        if reply.memory == sent.memory:
             return True
         with self._memory_lock:
-            if memory.get(_MEMORY) != parcel.memory:
+            if memory.get(_MEMORY) != sent.memory:
                 return False
             memory[_MEMORY] = reply.memory
             return True
 
 
-def _parcel(ability: str, observation: Observation) -> Parcel:
-    return Parcel(to_call(ability, observation), observation.memory.get(_MEMORY))
+def _replica_call(ability: str, observation: Observation) -> ReplicaCall:
+    return ReplicaCall(to_call(ability, observation), observation.memory.get(_MEMORY))
 
 
-def _prediction(reply: Reply) -> Prediction:
+def _prediction(reply: ReplicaAnswer) -> Prediction:
     chunk = reply.outcome
     assert isinstance(chunk, Chunk)
     return Prediction(chunk.actions, chunk.model_rows, chunk.guidance, chunk.warnings, chunk.info)

@@ -16,9 +16,9 @@ from ray.serve.config import RequestRouterConfig
 from ray.serve.exceptions import RayServeException
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from nori_adapters.ray.parcels import Parcel, Reply, aged
-from nori_adapters.ray.plan import Plan
+from nori_adapters.ray.messages import ReplicaAnswer, ReplicaCall, aged
 from nori_adapters.ray.replica import Registry, Replica, calls_at_once
+from nori_adapters.ray.settings import FleetSettings
 from nori_bus import BusError, Meta
 from nori_bus.errors import printable
 
@@ -40,8 +40,8 @@ _DEPLOYMENT = {
 
 
 class Fleet:
-    def __init__(self, plan: Plan, *, has_own_ray: bool) -> None:
-        self._plan, self._has_own_ray = plan, has_own_ray
+    def __init__(self, fleet_settings: FleetSettings, *, has_own_ray: bool) -> None:
+        self._fleet_settings, self._has_own_ray = fleet_settings, has_own_ray
         self._name = f"nori-bus-{secrets.token_hex(4)}"
         self._registry: Any = None
         self._handle: Any = None
@@ -50,26 +50,35 @@ class Fleet:
 
     def deploy(self) -> tuple[Meta, int, int]:
         """The replicas' meta, how many batches they take at once, and how large."""
-        plan = self._plan
-        resources = plan.resources(ray.cluster_resources(), has_own_ray=self._has_own_ray)
+        fleet_settings = self._fleet_settings
+        resources = fleet_settings.resources(ray.cluster_resources(), has_own_ray=self._has_own_ray)
         log.info(
-            "starting %d replicas as %s, each with %g CPUs and %g GPUs", plan.replicas, self._name, *resources.values()
+            "starting %d replicas as %s, each with %g CPUs and %g GPUs",
+            fleet_settings.replicas,
+            self._name,
+            *resources.values(),
         )
-        threads = ray.get(ray.remote(calls_at_once).options(**resources).remote(plan))
+        threads = ray.get(ray.remote(calls_at_once).options(**resources).remote(fleet_settings))
         if isinstance(threads, BusError):
             raise threads
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._registry = ray.remote(Registry).options(num_cpus=0, max_restarts=-1, scheduling_strategy=here).remote()
         deployment = serve.deployment(
-            Replica, max_ongoing_requests=threads, ray_actor_options=resources, **_DEPLOYMENT, **_size(plan, threads)
+            Replica,
+            max_ongoing_requests=threads,
+            ray_actor_options=resources,
+            **_DEPLOYMENT,
+            **_size(fleet_settings, threads),
         )
         logging.getLogger("ray.serve").setLevel(logging.WARNING)
         serve.start(proxy_location="Disabled", logging_config=_QUIET)
-        target = serve.RunTarget(deployment.bind(plan, threads, self._registry), name=self._name, route_prefix=None)
+        target = serve.RunTarget(
+            deployment.bind(fleet_settings, threads, self._registry), name=self._name, route_prefix=None
+        )
         (self._handle,) = serve.run_many([target], wait_for_applications_running=False)
         meta, max_batch = self._await_replicas()
         self._checkpoint = meta.checkpoint
-        return meta, plan.max_replicas * threads, max_batch
+        return meta, fleet_settings.max_replicas * threads, max_batch
 
     def watch(self, on_loss: Callable[[str], None]) -> None:
         """Without this machine's raylet no call is routed, and Ray raises nothing. The registry dies with it."""
@@ -77,11 +86,11 @@ class Fleet:
 
     def ping(self, timeout_s: float) -> None:
         with _surviving_its_replica():
-            for response in [self._handle.ping.remote() for _ in range(2 * self._plan.replicas)]:
+            for response in [self._handle.ping.remote() for _ in range(2 * self._fleet_settings.replicas)]:
                 response.result(timeout_s=timeout_s)
 
-    def ask(self, batch: Sequence[Parcel], started_s: float) -> list[Reply | BusError]:
-        deadline_s = started_s + max(parcel.call.timeout_s for parcel in batch)
+    def ask(self, batch: Sequence[ReplicaCall], started_s: float) -> list[ReplicaAnswer | BusError]:
+        deadline_s = started_s + max(sent.call.timeout_s for sent in batch)
         for _ in range(_ATTEMPTS):
             with _surviving_its_replica():
                 response = self._handle.answer.remote(aged(batch, started_s))
@@ -93,19 +102,21 @@ class Fleet:
                 return [self._checked(reply) for reply in replies]
         raise _lost()
 
-    def stream(self, parcel: Parcel, started_s: float, sent: list[bytes]) -> Generator[Any, None, Reply | BusError]:
-        """After a death, the next replica has the same seed: the call goes on if it repeats the parts in `sent`."""
+    def stream(
+        self, sent: ReplicaCall, started_s: float, parts: list[bytes]
+    ) -> Generator[Any, None, ReplicaAnswer | BusError]:
+        """After a death, the next replica has the same seed: the call goes on if it repeats the parts in `parts`."""
         for _ in range(_ATTEMPTS):
             with _surviving_its_replica():
-                response = self._handle.options(stream=True).stream.remote(*aged([parcel], started_s))
-                with _cancelled_by(started_s + parcel.call.timeout_s, response):
+                response = self._handle.options(stream=True).stream.remote(*aged([sent], started_s))
+                with _cancelled_by(started_s + sent.call.timeout_s, response):
                     for at, item in enumerate(response):
-                        if at < len(sent) and item != sent[at] and not isinstance(item, BusError):
+                        if at < len(parts) and item != parts[at] and not isinstance(item, BusError):
                             raise BusError("unreachable", "a replica died in mid-answer, and the next began another")
                         if not isinstance(item, bytes):
                             return self._checked(item)
-                        if at == len(sent):
-                            sent.append(item)
+                        if at == len(parts):
+                            parts.append(item)
                             yield pickle.loads(item)
         raise _lost()
 
@@ -144,17 +155,17 @@ class Fleet:
                 raise BusError("load_failed", f"the replicas did not start: {printable(reasons, 1000)}")
             time.sleep(_STATUS_POLL_S)
 
-    def _checked(self, reply: Reply | BusError) -> Reply | BusError:
+    def _checked(self, reply: ReplicaAnswer | BusError) -> ReplicaAnswer | BusError:
         """The registry keeps other checkpoints out, unless it was restarted and forgot."""
-        if isinstance(reply, Reply) and (checkpoint := reply.outcome.meta.checkpoint) != self._checkpoint:
+        if isinstance(reply, ReplicaAnswer) and (checkpoint := reply.outcome.meta.checkpoint) != self._checkpoint:
             return BusError("bad_output", printable(f"a replica has checkpoint {checkpoint}, not {self._checkpoint}"))
         return reply
 
 
-def _size(plan: Plan, threads: int) -> dict[str, Any]:
-    if plan.max_replicas == plan.replicas:
-        return {"num_replicas": plan.replicas}
-    scaling = {"min_replicas": plan.replicas, "max_replicas": plan.max_replicas}
+def _size(fleet_settings: FleetSettings, threads: int) -> dict[str, Any]:
+    if fleet_settings.max_replicas == fleet_settings.replicas:
+        return {"num_replicas": fleet_settings.replicas}
+    scaling = {"min_replicas": fleet_settings.replicas, "max_replicas": fleet_settings.max_replicas}
     return {"autoscaling_config": {**scaling, "target_ongoing_requests": 0.7 * threads}}
 
 

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 from ray import serve
 from ray.exceptions import ActorDiedError, ActorUnavailableError, GetTimeoutError
 
-from nori_adapters.ray.parcels import Parcel, Reply, aged
-from nori_adapters.ray.plan import Plan
+from nori_adapters.ray.messages import ReplicaAnswer, ReplicaCall, aged
+from nori_adapters.ray.settings import FleetSettings
 from nori_bus import BusError, Meta
 from nori_bus.addresses import is_loopback
 from nori_bus.errors import listing, printable
@@ -36,10 +36,10 @@ OnPart = Callable[[Any], None]
 _REGISTRY_TIMEOUT_S = 5.0
 
 
-def calls_at_once(plan: Plan) -> int | BusError:
+def calls_at_once(fleet_settings: FleetSettings) -> int | BusError:
     """Asked where a replica would run, since the node's machine may have neither the model nor its libraries."""
     try:
-        return max(1, build_adapter(plan.kind, plan.settings, load=False).concurrency)
+        return max(1, build_adapter(fleet_settings.kind, fleet_settings.settings, load=False).concurrency)
     except Exception as error:
         return named_error(error, "load_failed")
 
@@ -78,14 +78,14 @@ class Registry:
 class Replica:
     """Errors are returned, not raised: Ray would wrap them, and log a traceback for each bad input."""
 
-    def __init__(self, plan: Plan, threads: int, registry: Any) -> None:
+    def __init__(self, fleet_settings: FleetSettings, threads: int, registry: Any) -> None:
         _keep_to_loopback()
-        self._registry, self._hang_after_s = registry, plan.hang_after_s
+        self._registry, self._hang_after_s = registry, fleet_settings.hang_after_s
         self._progress_s: dict[int, float] = {}  # each busy thread -> its call's start, or its last part
         self._threads = ThreadPoolExecutor(threads, "nori-bus-model")
         self.check_health()
         try:
-            self._runner = self._threads.submit(_load, plan).result()
+            self._runner = self._threads.submit(_load, fleet_settings).result()
             if refusal := ray.get(registry.admit.remote(self._runner.adapter.meta, self._runner.max_batch)):
                 raise refusal
         except Exception as error:
@@ -114,7 +114,7 @@ class Replica:
     async def ping(self) -> None:
         pass
 
-    async def answer(self, batch: Sequence[Parcel]) -> list[Reply | BusError]:
+    async def answer(self, batch: Sequence[ReplicaCall]) -> list[ReplicaAnswer | BusError]:
         work = self._submit(batch, lambda part: None)
         try:
             return await asyncio.shield(work)
@@ -122,7 +122,7 @@ class Replica:
             await work  # the model cannot be interrupted, and Serve must not take the replica for free
             raise
 
-    async def stream(self, parcel: Parcel) -> AsyncIterator[bytes | Reply | BusError]:
+    async def stream(self, sent: ReplicaCall) -> AsyncIterator[bytes | ReplicaAnswer | BusError]:
         """Pickled parts, and then the answer."""
         loop, is_abandoned = asyncio.get_running_loop(), False
         parts: asyncio.Queue[bytes | None] = asyncio.Queue()
@@ -132,7 +132,7 @@ class Replica:
                 raise BusError("cancelled", "the caller has gone")
             loop.call_soon_threadsafe(parts.put_nowait, _pickled(part, "a part"))
 
-        work = self._submit([parcel], on_part)
+        work = self._submit([sent], on_part)
         work.add_done_callback(lambda _: parts.put_nowait(None))
         try:
             while part := await parts.get():
@@ -141,14 +141,16 @@ class Replica:
         finally:
             is_abandoned = True
 
-    def _submit(self, batch: Sequence[Parcel], on_part: OnPart) -> "asyncio.Future[list[Reply | BusError]]":
+    def _submit(
+        self, batch: Sequence[ReplicaCall], on_part: OnPart
+    ) -> "asyncio.Future[list[ReplicaAnswer | BusError]]":
         return asyncio.wrap_future(self._threads.submit(self._run, batch, on_part, time.monotonic()))
 
-    def _run(self, batch: Sequence[Parcel], on_part: OnPart, arrived_s: float) -> list[Reply | BusError]:
+    def _run(self, batch: Sequence[ReplicaCall], on_part: OnPart, arrived_s: float) -> list[ReplicaAnswer | BusError]:
         live = {
-            at: (parcel.call, pickle.loads(parcel.memory) if parcel.memory else {})
-            for at, parcel in enumerate(aged(batch, arrived_s))
-            if parcel.call.timeout_s > 0
+            at: (sent.call, pickle.loads(sent.memory) if sent.memory else {})
+            for at, sent in enumerate(aged(batch, arrived_s))
+            if sent.call.timeout_s > 0
         }
         outcomes = self._run_watched(list(live.values()), on_part) if live else []
         replies = {at: _reply(outcome, live[at][1]) for at, outcome in zip(live, outcomes, strict=True)}
@@ -180,17 +182,17 @@ def _leave(reason: str) -> NoReturn:
     os._exit(1)
 
 
-def _reply(outcome: Chunk | Result | BusError, memory: dict[str, Any]) -> Reply | BusError:
+def _reply(outcome: Chunk | Result | BusError, memory: dict[str, Any]) -> ReplicaAnswer | BusError:
     if isinstance(outcome, BusError):
         return outcome
     try:
-        return Reply(outcome, _pickled(memory, "the session's memory") if memory else None)
+        return ReplicaAnswer(outcome, _pickled(memory, "the session's memory") if memory else None)
     except BusError as error:
         return error
 
 
-def _load(plan: Plan) -> Runner:
-    runner = Runner(build_adapter(plan.kind, plan.settings))
+def _load(fleet_settings: FleetSettings) -> Runner:
+    runner = Runner(build_adapter(fleet_settings.kind, fleet_settings.settings))
     runner.warm_up()
     runner.meta = replace(runner.meta, state_min=(), state_max=())  # the node warns of the range, and once is enough
     return runner

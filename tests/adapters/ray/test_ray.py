@@ -19,7 +19,7 @@ import psutil
 import pytest
 
 from nori_adapters.ray.cluster import local_ray
-from nori_adapters.ray.plan import Plan
+from nori_adapters.ray.settings import FleetSettings
 from nori_bus import Image
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.runner import Runner
@@ -357,7 +357,7 @@ with NodeProcess([*{flags}, "--insecure"]) as node, Client(node.address, insecur
     ],
 )
 def test_resources_are_shared_out(settings, replicas, totals, has_own_ray, expected):
-    resources = Plan.of("fake", settings, replicas).resources(totals, has_own_ray=has_own_ray)
+    resources = FleetSettings.of("fake", settings, replicas).resources(totals, has_own_ray=has_own_ray)
     assert (resources["num_cpus"], resources["num_gpus"]) == expected
 
 
@@ -373,7 +373,7 @@ def test_resources_are_shared_out(settings, replicas, totals, has_own_ray, expec
 )
 def test_bad_settings_are_refused(settings, words):
     with refused("bad_setting", words):
-        Plan.of("fake", settings, 2).resources({"CPU": 2}, has_own_ray=True)
+        FleetSettings.of("fake", settings, 2).resources({"CPU": 2}, has_own_ray=True)
 
 
 def test_bad_flags_are_refused(rig):

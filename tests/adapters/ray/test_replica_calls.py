@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nori_adapters.ray.parcels import to_call
+from nori_adapters.ray.messages import to_call
 from nori_bus import Image
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.runner import Runner

@@ -11,20 +11,20 @@ from nori_bus import Chunk, Image, Observation
 from nori_bus.wire.messages import Call, Inputs, Result, State
 
 
-class Parcel(NamedTuple):
+class ReplicaCall(NamedTuple):
     call: Call
     memory: bytes | None  # pickled by a replica; the node does not open it
 
 
-class Reply(NamedTuple):
+class ReplicaAnswer(NamedTuple):
     outcome: Chunk | Result
     memory: bytes | None
 
 
-def aged(batch: Sequence[Parcel], since_s: float) -> list[Parcel]:
+def aged(batch: Sequence[ReplicaCall], since_s: float) -> list[ReplicaCall]:
     """With what is now left of each call's time, which may be less than none."""
     spent_s = time.monotonic() - since_s
-    return [Parcel(replace(call, timeout_s=call.timeout_s - spent_s), memory) for call, memory in batch]
+    return [ReplicaCall(replace(call, timeout_s=call.timeout_s - spent_s), memory) for call, memory in batch]
 
 
 def to_call(ability: str, observation: Observation) -> Call:

@@ -16,7 +16,7 @@ _OWN_SETTINGS = {"cpus": float, "gpus": float, "max_replicas": int}
 
 
 @dataclass(frozen=True)
-class Plan:
+class FleetSettings:
     kind: str
     settings: Mapping[str, Any]
     replicas: int
@@ -26,7 +26,9 @@ class Plan:
     hang_after_s: float = math.inf
 
     @classmethod
-    def of(cls, kind: str, settings: Mapping[str, Any], replicas: int, hang_after_s: float = math.inf) -> "Plan":
+    def of(
+        cls, kind: str, settings: Mapping[str, Any], replicas: int, hang_after_s: float = math.inf
+    ) -> "FleetSettings":
         """The settings named `ray.*` are ours, and the rest the adapter's."""
         own, theirs = {"max_replicas": replicas}, {}
         for name, value in settings.items():

@@ -1,1 +1,0 @@
-from nori_bus.node.transport.overrun import OverrunWatch as OverrunWatch

@@ -1,1 +1,0 @@
-from nori_bus.launch.spawning import module_argv as module_argv
