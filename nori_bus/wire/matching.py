@@ -4,6 +4,7 @@ Names are matched, never guessed. The only spellings taken as equal are LeRobot'
 is `wrist`, and `elbow.pos` is `elbow`.
 """
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -29,6 +30,8 @@ def short_joint_name(name: str) -> str:
 
 
 def check_camera_map(meta: Meta, camera_map: Mapping[str, str], code: Code) -> None:
+    if not camera_map:
+        return
     wanted = {short_camera_name(name) for name in meta.cameras}
     if unknown := [name for name in camera_map if short_camera_name(name) not in wanted]:
         raise BusError(
@@ -42,6 +45,9 @@ def match_cameras(
     meta: Meta, offered: Collection[str], camera_map: Mapping[str, str], missing_code: Code
 ) -> dict[str, str]:
     """The policy's camera -> the offered one that feeds it. Spare cameras are left out."""
+    exact = {camera: camera for camera in meta.cameras if camera in offered}
+    if not camera_map and len(exact) == len(meta.cameras) >= (meta.min_images or 0):
+        return exact  # the usual case, and on the path of every act
     mapped = {short_camera_name(ours): theirs for ours, theirs in camera_map.items()}
     by_short_name = {short_camera_name(name): name for name in offered}
     matched, absent = {}, []
@@ -86,12 +92,13 @@ def name_by_position(images: Sequence[Image], cameras: Sequence[str] = ()) -> di
 
 def order_state(meta: Meta, state: State) -> Floats:
     """The policy's state vector. Spare named values are left out; a bare vector must fit exactly."""
-    values = state.values if state.names is None else state.values[_positions(meta, state.names)]
+    is_in_order = state.names is None or (meta.state_names and state.names == meta.state_names)
+    values = state.values if is_in_order else state.values[_positions(meta, state.names or ())]
     fewest, most = meta.min_state_dim or 0, meta.state_dim or 0
     if not fewest <= len(values) <= most:
         wanted = str(most) if fewest == most else f"{fewest} to {most}"
         raise BusError("bad_input", f"the state has {len(values)} values, and the policy takes {wanted}")
-    if not np.isfinite(values).all():
+    if not math.isfinite(sum(values.tolist())):  # for a few float32s, quicker than numpy
         at = int(np.argmin(np.isfinite(values)))
         raise BusError("bad_input", f"state {_state_name(meta, at)} is {values[at]}, not a finite number")
     return values

@@ -107,7 +107,8 @@ class Calls:
         call.is_answered = True
         del self.open[call]
         self._awaiting_frames.pop(call, None)
-        self._scheduler.discard(call.session.key, call)
+        if call.started_s is None:
+            self._scheduler.discard(call.session.key, call)
         self._quota.give_back(call.session.key, call.size_bytes)
         return [Answered(call, outcome)]
 

@@ -16,6 +16,7 @@ _numbers = count(1)
 @dataclass
 class Connection:
     number: int  # never used again, as a descriptor is
+    routing_id: bytes = b""  # a SUB's have none
     # How things stood when it last finished a message, for the overrun watch:
     received_bytes: int = 0
     memory_bytes: int | None = None
@@ -41,9 +42,13 @@ class Connections:
                 self._by_descriptor.pop(int(event["value"]), None)
         return self._by_descriptor
 
-    def number_of(self, descriptor: int) -> int:
-        connection = self.by_descriptor().get(descriptor)
-        return connection.number if connection else CLOSED
+    def number_of(self, descriptor: int, routing_id: bytes) -> int:
+        connection = self._by_descriptor.get(descriptor)
+        if not (connection and routing_id and connection.routing_id == routing_id):  # or there is no news to read
+            if not (connection := self.by_descriptor().get(descriptor)):
+                return CLOSED
+            connection.routing_id = routing_id
+        return connection.number
 
     def close(self) -> None:
         self._socket.monitor(None, 0)

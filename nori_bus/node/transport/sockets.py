@@ -80,7 +80,8 @@ class Transport:
             self._overruns.finished.add(descriptor := _descriptor(frames[-1]))
             body_at = _envelope_length(frames) if sock is self.service else 0
             envelope = tuple([frame.bytes for frame in frames[:body_at]])
-            peer = Peer(envelope, self._public_key(frames[-1]), self._overruns.connections[sock].number_of(descriptor))
+            connection = self._overruns.connections[sock].number_of(descriptor, envelope[0] if envelope else b"")
+            peer = Peer(envelope, self._public_key(frames[-1]), connection)
             yield peer, [memoryview(frame) for frame in frames[body_at:]]  # type: ignore[arg-type]
             if not has_input(sock):
                 return
