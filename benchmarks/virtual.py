@@ -4,7 +4,7 @@ A run takes only the time that its arithmetic needs, and gives the same result o
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, cast
 
 from nori_bus import BusError, Chunk, Driver, Image, Meta
@@ -12,9 +12,11 @@ from nori_bus.client.inputs import to_state
 from nori_bus.client.latch import Latch
 from nori_bus.policy.runner import Runner
 from nori_bus.robot.app import Robot, build, limits_for
+from nori_bus.robot.cameras import Cameras
 from nori_bus.robot.config.binding import Arm
 from nori_bus.robot.config.profile import Profile
-from nori_bus.robot.control import loop
+from nori_bus.robot.control import clock
+from nori_bus.robot.control.hardware import Hardware
 from nori_bus.robot.control.tick import Ask
 from nori_bus.robot.sources.nodes import Nodes, Replies
 from nori_bus.robot.sources.player import Playback
@@ -22,9 +24,9 @@ from nori_bus.wire.images import ImageLike
 from nori_bus.wire.messages import Call, Source
 
 
-class Clock(loop.Clock):
+class Clock(clock.Clock):
     def __init__(self) -> None:
-        self.now_s = 0.0
+        self.now_s = self.asleep_s = 0.0
 
     def __call__(self) -> float:
         return self.now_s
@@ -32,9 +34,15 @@ class Clock(loop.Clock):
     def sleep(self, duration_s: float) -> None:
         self.now_s += duration_s
 
+    def suspended_s(self) -> float:
+        asleep_s, self.asleep_s = self.asleep_s, 0.0
+        return asleep_s
+
 
 class Topics:
     """The publishing half of a client: the last state and frames, and all other data."""
+
+    round_trip_s = None
 
     def __init__(self) -> None:
         self.states: dict[str, tuple[Mapping[str, float], float]] = {}
@@ -56,7 +64,7 @@ class VirtualNodes:
 
     def __init__(self, runner: Runner, clock: Clock, latency_s: Callable[[], float]) -> None:
         self.runner, self.clock, self.latency_s = runner, clock, latency_s
-        self.latch, self.bus = Latch(), Topics()
+        self.latch, self.bus = Latch(confirms=True), Topics()
         self.open: dict[Ask, tuple[float, Chunk | BusError]] = {}  # with when each answer is due
         self._memories: dict[str, dict[str, Any]] = defaultdict(dict)
 
@@ -64,11 +72,21 @@ class VirtualNodes:
     def meta(self) -> Meta | None:
         return self.runner.meta
 
-    def robot(self, driver: Driver, arms: Sequence[Arm], playback: Playback, profile: Profile | None = None) -> Robot:
-        limits = limits_for(driver, profile)
-        return build(driver, limits, cast(Nodes, self), self.runner.meta, arms, playback, clock=self.clock)
+    def robot(
+        self,
+        driver: Driver,
+        arms: Sequence[Arm],
+        playback: Playback,
+        profile: Profile | None = None,
+        cameras: Cameras | None = None,
+    ) -> Robot:
+        hardware, limits = Hardware(driver, clock=self.clock), limits_for(driver, profile)
+        return build(hardware, limits, cast(Nodes, self), self.runner.meta, arms, playback, cameras=cameras)
 
-    def send(self, ask: Ask) -> None:
+    def off_tick(self, work: Callable[[], None]) -> None:
+        work()
+
+    def send(self, ask: Ask, own_cameras: Collection[str] = ()) -> None:
         if (latency_s := self.latency_s()) > ask.timeout_s:
             self.open[ask] = self.clock() + ask.timeout_s, BusError("timeout", f"no answer in {ask.timeout_s:g} s")
             return

@@ -49,7 +49,7 @@ def table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 def has_terminal() -> bool:
     """Whether someone can type to us. A pipe is no operator: a stray newline in it must not start a robot."""
-    if not (sys.stdin and sys.stdin.isatty()):
+    if sys.platform == "win32" or not (sys.stdin and sys.stdin.isatty()):  # Windows has no termios
         return False
     try:
         return os.tcgetpgrp(sys.stdin.fileno()) == os.getpgrp()  # a background job would be suspended for reading

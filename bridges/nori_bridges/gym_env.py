@@ -64,17 +64,16 @@ class GymDriver(Driver):
         state = dict(zip(self._state_names, self._state(), strict=True))
         return Reading(state=state, images=self._images(), success=self._success)
 
-    def apply(self, targets: Mapping[str, float]) -> None:
+    def apply(self, targets: Mapping[str, float]) -> Mapping[str, float] | None:
         if self._success is not None:
-            return
+            return None
         space = self._env.action_space
-        action = np.reshape([targets[joint] for joint in self.joints], space.shape)
-        observation, _, has_ended, is_cut_off, info = self._env.step(
-            action.clip(space.low, space.high).astype(space.dtype)
-        )
+        action = np.reshape([targets[joint] for joint in self.joints], space.shape).clip(space.low, space.high)
+        observation, _, has_ended, is_cut_off, info = self._env.step(action.astype(space.dtype))
         self._take(observation)
         if has_ended or is_cut_off:
             self._success = bool(info.get("is_success", info.get("success", False)))
+        return dict(zip(self.joints, action.ravel().tolist(), strict=True))
 
     def hold(self, targets: Mapping[str, float]) -> None:
         """The environment waits."""

@@ -12,19 +12,37 @@ from nori_bus.cli.options import PATH, SECONDS, Number, json_option, pairs, secu
 from nori_bus.errors import printable
 
 _MAP: dict[str, Any] = {"multiple": True, "callback": pairs, "metavar": "[ARM:]POLICY_NAME=ROBOT_NAME"}
-_MODES = click.Choice(["overlap", "stop-then-move"], case_sensitive=False)
+
+
+def _choice(*words: str) -> "click.Choice[str]":
+    return click.Choice(words, case_sensitive=False)
+
+
+_MODES = _choice("overlap", "stop-then-move")
 
 _robot_options = stacked(
     click.option(
         "--driver", metavar="DRIVER", help="sim, lerobot, gym, or module:Class. --robot.type implies lerobot."
     ),
     click.option("--set", "settings", multiple=True, callback=pairs, metavar="KEY=VALUE", help="A driver's setting."),
+    click.option("--driver-timeout-s", type=SECONDS, help="A longer call is a fault.  [default: 1; a simulator's 5]"),
     click.option("--profile", metavar="NAME_OR_FILE", help="The limits: so101, so101-bimanual, or a file."),
     click.option("--calibration", type=PATH, metavar="FILE", help="Gains and offsets."),
     click.option("--task", default="", metavar="TEXT", help="The instruction."),
     click.option("--arm", "arms", multiple=True, metavar="NAME[=TASK]", help="A session on the joints NAME_*."),
     click.option("--joint", "joints", **_MAP, help="Bind a policy's joint to the robot's."),
     click.option("--camera", "cameras", **_MAP, help="Feed a policy's camera from the robot's."),
+)
+_camera_options = stacked(
+    click.option("--encoding", type=_choice("jpeg", "raw"), default="jpeg", help="For frames that come as arrays."),
+    click.option("--quality", type=click.IntRange(1, 100), default=90, help="Of JPEG. Lower is smaller."),
+    click.option("--max-side-px", type=click.IntRange(1), help="Scale larger frames down, for a slow link."),
+    click.option(
+        "--frozen-camera",
+        type=_choice("warn", "fault"),
+        default="warn",
+        help="What to do when a real camera's frame stays the same for --max-age-s.",
+    ),
 )
 _playback_options = stacked(
     click.option("--mode", type=_MODES, default="overlap", help="Whether to ask for a chunk while playing one."),
@@ -61,13 +79,13 @@ _bus_options = stacked(
     ),
     security_options,
     click.option("--robot", metavar="ROBOT", help="The robot's name on the bus.  [default: its key's]"),
-    click.option("--max-side-px", type=click.IntRange(1), help="Scale larger frames down, for a slow link."),
     click.option("--wait-s", type=SECONDS, default=600.0, help="How long a node may take to be ready."),
 )
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
 @_robot_options
+@_camera_options
 @_playback_options
 @_run_options
 @_bus_options
@@ -90,7 +108,10 @@ def robot(driver: str | None, mode: str, dry_run: bool, as_json: bool, **given: 
     settings = Settings(driver=driver, driver_settings=given.pop("settings"), **given)
     if dry_run:
         return _show_dry_run(app.dry_run(settings, playback), as_json)
-    _show_summary(app.run(settings, playback), as_json)
+    summary, has_given_up = app.run(settings, playback)
+    _show_summary(summary, as_json)
+    if has_given_up:
+        sys.exit(1)
 
 
 def _show_dry_run(results: list[dict[str, Any]], as_json: bool) -> None:

@@ -1,6 +1,6 @@
 """The robot's last minute, kept in memory and saved when something goes wrong. It needs no node.
 
-The control thread only keeps what the loop has already encoded. Another writes, so a slow disk holds up no tick.
+It keeps what the robot has already encoded for the bus. A thread of its own writes, so a slow disk holds up nothing.
 """
 
 import logging
@@ -34,7 +34,7 @@ _Item = tuple[str, float, dict[str, Any]]  # a topic, its capture time, and its 
 
 
 class FlightRecorder:
-    """A listener of the robot's loop. It saves at each tick that has `save` set."""
+    """It is given each of the robot's ticks. It saves at each tick that has `save` set."""
 
     def __init__(self, folder: Path, robot: str) -> None:
         self.paths: list[Path] = []
@@ -50,7 +50,7 @@ class FlightRecorder:
 
     def __call__(self, tick: Tick) -> None:
         for items in (self._sensed(tick), self._done(tick)):
-            with suppress(BusError):  # a reading that the loop refuses too: that is the fault to be saved
+            with suppress(BusError):  # a reading that the bus refuses too: that is the fault to be saved
                 for topic, captured_s, content in items:
                     self._keep(topic, captured_s, content)
         oldest_s = tick.now_s + self._unix_offset_s - KEPT_S
@@ -72,15 +72,16 @@ class FlightRecorder:
             arm = f"/{session}" if session else ""
             doings += [(f"actions/model{arm}", played.model), (f"actions/calibrated{arm}", played.calibrated)]
         if tick.sent:
-            doings += [("actions", tick.sent), ("motion", {"motion": tick.motion, "episode": tick.episode})]
+            motion = {"motion": tick.motion, "episode": tick.episode, "units": tick.units}
+            doings += [("actions", tick.sent), ("motion", motion)]
         doings += [("events", vars(event)) for event in tick.events]
         yield from ((f"{self._robot}/{topic}", tick.now_s, {"data": data}) for topic, data in doings)
 
     def _sensed(self, tick: Tick) -> Iterator[_Item]:
-        if tick.sensed_s == self._sensed_s:  # the last hold repeats a reading
+        if tick.sensed_s == self._sensed_s:  # the driver gave no new reading
             return
         self._sensed_s = tick.sensed_s
-        yield f"{self._robot}/state", tick.sensed_s, {"state": to_state(tick.reading.state)}
+        yield f"{self._robot}/state", tick.state_captured_s, {"state": to_state(tick.reading.state)}
         for camera, image in tick.reading.images.items():
             captured_s = tick.reading.captured_s.get(camera, tick.sensed_s)
             captured_s = captured_s if abs(captured_s - tick.sensed_s) < KEPT_S else tick.sensed_s

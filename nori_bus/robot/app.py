@@ -1,6 +1,8 @@
 """Builds a robot from its settings and runs it: check everything, move only then, and say what became of the torque."""
 
+import gc
 import logging
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -9,13 +11,16 @@ from typing import Any, NamedTuple
 from nori_bus.client.client import Client
 from nori_bus.errors import BusError, listing, printable
 from nori_bus.readiness import announce
+from nori_bus.robot.cameras import Cameras
 from nori_bus.robot.config.binding import Arm, Body, units_differ
 from nori_bus.robot.config.calibration import load_calibration
 from nori_bus.robot.config.profile import Profile, load_profile, shipped_profiles
 from nori_bus.robot.config.settings import Settings, parse_arms
+from nori_bus.robot.control.hardware import Hardware
 from nori_bus.robot.control.limits import Limits
-from nori_bus.robot.control.loop import Clock, Loop
+from nori_bus.robot.control.loop import Loop
 from nori_bus.robot.control.report import EventLog, Report
+from nori_bus.robot.control.source import Glitch
 from nori_bus.robot.control.tick import Listener, Tick
 from nori_bus.robot.driver import Driver, build_driver
 from nori_bus.robot.operator import preview
@@ -30,6 +35,8 @@ from nori_bus.wire.meta import Meta
 
 log = logging.getLogger(__name__)
 
+_SWITCH_INTERVAL_S = 0.0001
+
 
 class Robot(NamedTuple):
     loop: Loop
@@ -40,26 +47,30 @@ class Robot(NamedTuple):
 
 
 def build(
-    driver: Driver,
+    driver: Driver | Hardware,
     limits: Limits,
     nodes: Nodes,
     meta: Meta,
     arms: Sequence[Arm],
     playback: Playback,
     *,
+    cameras: Cameras | None = None,
     listeners: Sequence[Listener] = (),
-    max_side_px: int | None = None,
-    clock: Clock | None = None,
+    recorders: Sequence[Listener] = (),
 ) -> Robot:
-    """For a connected driver and a ready node. It raises if the policy does not fit the robot."""
-    state_names, units, report = list(driver.observe().state), driver.units or limits.units, Report()
+    """For a connected driver and a ready node. It raises if the policy does not fit the robot.
+
+    `listeners` get each tick on the control thread. `recorders` get it later, on another, with its frames encoded.
+    """
+    hardware = driver if isinstance(driver, Hardware) else Hardware(driver)
+    driver, cameras, report = hardware.driver, cameras or Cameras(), Report()
+    state_names, units = list(hardware.first_reading().state), driver.units or limits.units
     body = Body(joints=driver.joints, state_names=state_names, cameras=driver.cameras, units=units)
-    policy = PolicySource(nodes, body, limits, arms, playback, report)
+    policy = PolicySource(nodes, cameras, body, limits, arms, playback, report)
     policy.bind(meta)
-    listeners = [RobotTopics(policy, max_side_px), *listeners]
-    return Robot(
-        Loop(driver, limits, nodes.latch, [policy], listeners, report, playback.rate_hz, clock or Clock()), policy
-    )
+    listeners = [RobotTopics(policy, cameras, recorders), *listeners]
+    timing = {"rate_hz": playback.rate_hz, "longest_pause_s": playback.resume_within_s}
+    return Robot(Loop(hardware, limits, nodes.latch, [policy], listeners, report, **timing), policy)
 
 
 def dry_run(settings: Settings, playback: Playback) -> list[dict[str, Any]]:
@@ -67,19 +78,26 @@ def dry_run(settings: Settings, playback: Playback) -> list[dict[str, Any]]:
         return preview.dry_run(*robot, console)
 
 
-def run(settings: Settings, playback: Playback) -> dict[str, Any]:
-    """Returns the final report."""
+def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
+    """The final report, and whether a fault cut the run short."""
     with _opened(settings, playback) as ((loop, policy), console, torque):
         preview.check_before_motion(loop, policy, console)
         needs_a_go = loop.driver.is_real and not settings.start
         if is_held := settings.held or (needs_a_go and not has_terminal()):
             loop.latch.stop_here("started with --held" if settings.held else "started without --start or a terminal")
-        episodes = Episodes(loop, policy, console, waits_for_enter=needs_a_go and not is_held)
+        episodes = Episodes(
+            loop,
+            policy,
+            console,
+            waits_for_enter=needs_a_go and not is_held,
+            is_unattended=_is_unattended(loop.driver, settings),
+        )
         log.info("the robot is ready")
         announce("ready")
-        torque.may_be_released = episodes.run(settings.episodes, settings.episode_s)
+        with _prompt_ticks():
+            torque.may_be_released = episodes.run(settings.episodes, settings.episode_s)
     successes = sum(outcome.success is True for outcome in episodes.outcomes)
-    return {"episodes": len(episodes.outcomes), "successes": successes, **loop.report.as_data()}
+    return {"episodes": len(episodes.outcomes), "successes": successes, **loop.report.as_data()}, episodes.has_given_up
 
 
 def limits_for(driver: Driver, profile: Profile | None) -> Limits:
@@ -103,18 +121,41 @@ class _Torque:
     may_be_released: bool = False
 
 
+def _is_unattended(driver: Driver, settings: Settings) -> bool:
+    """A simulation that is to run so many episodes, or that sets up its own with no terminal to watch it."""
+    runs_by_itself = type(driver).reset is not Driver.reset and not has_terminal()
+    return not driver.is_real and not settings.held and (settings.episodes is not None or runs_by_itself)
+
+
 @contextmanager
-def _connected(driver: Driver) -> Iterator[_Torque]:
+def _prompt_ticks() -> Iterator[None]:
+    """A tick must not wait Python's 5 ms for a busy thread, nor for a collection that walks all that was imported."""
+    before_s = sys.getswitchinterval()
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
+        sys.setswitchinterval(before_s)
+
+
+@contextmanager
+def _connected(hardware: Hardware) -> Iterator[_Torque]:
     torque, is_connected = _Torque(), False
     try:
-        driver.connect()
+        hardware.connect()
         is_connected = True
         yield torque
     finally:
-        driver.close(release_torque=torque.may_be_released)
-        if is_connected and driver.is_real and torque.may_be_released:
+        try:
+            hardware.close(release_torque=torque.may_be_released)
+        except Glitch as glitch:
+            log.error("%s", glitch)
+            torque.may_be_released = False
+        if is_connected and hardware.driver.is_real and torque.may_be_released:
             log.info("the robot is at rest, and torque is released")
-        elif is_connected and driver.is_real:
+        elif is_connected and hardware.driver.is_real:
             log.warning("torque is left on: support the arm before you cut its power")
 
 
@@ -124,22 +165,36 @@ def _opened(settings: Settings, playback: Playback) -> Iterator[tuple[Robot, Con
     calibration = load_calibration(settings.calibration) if settings.calibration else None
     arms = parse_arms(settings.arms, settings.task, settings.joints, settings.cameras, calibration)
     driver = build_driver(settings.driver, settings.driver_settings, settings.flags)
+    hardware, console = Hardware(driver, settings.driver_timeout_s), Console()
     with ExitStack() as stack:
         clients = [
             stack.enter_context(Client(address, settings.keys, settings.robot, insecure=settings.insecure))
             for address in settings.addresses
         ]
-        listeners: list[Listener] = [EventLog("`nori-bus resume`" + (" or Enter" if has_terminal() else ""))]
+        outputs, recorders = stack.enter_context(ExitStack()), []  # what a hung driver must not keep from closing
         if settings.flight_recorder:
             from nori_bus.recording.flight import FlightRecorder
 
-            listeners.append(stack.enter_context(closing(FlightRecorder(settings.flight_recorder, clients[0].robot))))
-        torque = stack.enter_context(_connected(driver))
+            recorders.append(outputs.enter_context(closing(FlightRecorder(settings.flight_recorder, clients[0].robot))))
+        stack.enter_context(hardware.watchdog.running(console.has_exit_signal, outputs.close))
+        signals = stack.enter_context(ExitStack())  # taken after `connect`, which may prompt, and kept through `close`
+        torque = stack.enter_context(_connected(hardware))
         limits, playback = limits_for(driver, profile), replace(playback, rate_hz=settings.rate_hz or driver.rate_hz)
-        nodes = stack.enter_context(closing(Nodes(clients)))
-        console = stack.enter_context(Console().attached(nodes.latch))
-        meta = nodes.wait_ready(settings.wait_s, lambda: bool(console.exit_signal))
+        nodes = outputs.enter_context(closing(Nodes(clients)))
+        signals.enter_context(console.attached(nodes.latch))
+        outputs.callback(console.restore_terminal)
+        cameras = Cameras(
+            encoding=settings.encoding,
+            quality=settings.quality,
+            max_side_px=settings.max_side_px,
+            frozen_after_s=playback.max_age_s if driver.is_real else None,
+            is_frozen_a_fault=settings.frozen_camera == "fault",
+        )
+        if driver.cameras:
+            log.info("%s", cameras)
+        meta = nodes.wait_ready(settings.wait_s, console.has_exit_signal)
+        events = EventLog("`nori-bus resume`" + (" or Enter" if has_terminal() else ""))
         robot = build(
-            driver, limits, nodes, meta, arms, playback, listeners=listeners, max_side_px=settings.max_side_px
+            hardware, limits, nodes, meta, arms, playback, cameras=cameras, listeners=[events], recorders=recorders
         )
         yield robot, console, torque

@@ -3,7 +3,7 @@
 import random
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager
 from pathlib import Path
@@ -74,8 +74,8 @@ class DelayedNodes(Nodes):
         now_s = time.monotonic()
         return {ask: self._held.pop(ask) for ask in [*self._held] if self._due_s.get(ask, now_s) <= now_s}
 
-    def _call(self, bus: Client, ask: Ask, previous: Future[Chunk] | None) -> Chunk:
-        chunk, now_s = super()._call(bus, ask, previous), time.monotonic()
+    def _call(self, bus: Client, ask: Ask, previous: Future[Chunk] | None, own_cameras: Collection[str]) -> Chunk:
+        chunk, now_s = super()._call(bus, ask, previous, own_cameras), time.monotonic()
         self.round_trips_ms.append((now_s - ask.asked_s) * 1e3)
         self.computes_ms.append(chunk.timing.compute_ms)
         self._due_s[ask] = now_s + self._delay_s + self._random.uniform(0, self._jitter_s)
@@ -98,5 +98,6 @@ def play_episode(robot: Robot, driver: SimDriver) -> float | None:
         robot.policy.nodes.bus.describe(_LOAD_POLL_S)  # raises if the node is gone
     success_s = driver.success_s
     robot.loop.latch.resume_here()
-    robot.loop.restart(has_moved=driver.reset())
+    robot.policy.forget_outage()
+    robot.loop.reset()
     return success_s

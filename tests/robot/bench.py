@@ -71,7 +71,7 @@ class Faulty(VirtualNodes):
     def meta(self):
         return self.runner and self.runner.meta
 
-    def send(self, ask):
+    def send(self, ask, own_cameras=()):
         self._dialling[ask] = self.clock() + ask.timeout_s
         self._dial()
 
@@ -97,12 +97,12 @@ class Faulty(VirtualNodes):
 
 
 class Bench:
-    def __init__(self, runner=None, latency_s=0.1, *, arms=(), profile=None, toy=None, **playback):
+    def __init__(self, runner=None, latency_s=0.1, *, arms=(), profile=None, toy=None, cameras=None, **playback):
         self.clock, self.latency_s = Clock(), latency_s
         self.toy = Toy(self.clock, **(toy or {}))
         self.nodes = Faulty(runner or policy(), self.clock, self._next_latency_s)
         profile = profile or profile_for(self.toy.joints)
-        self.loop, self.policy = self.nodes.robot(self.toy, arms or [Arm()], Playback(**playback), profile)
+        self.loop, self.policy = self.nodes.robot(self.toy, arms or [Arm()], Playback(**playback), profile, cameras)
         self.latch, self.report = self.nodes.latch, self.loop.report
         self.ticks = []
         self.loop.listeners.append(self.ticks.append)

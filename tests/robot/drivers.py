@@ -1,6 +1,8 @@
 """A robot for `nori-bus robot --driver tests.robot.drivers:Logged`, which writes down what it is told."""
 
+import ctypes
 import json
+import signal
 import time
 from pathlib import Path
 
@@ -33,3 +35,30 @@ class Logged(Toy):
     def _write(self, *entry):
         with self._log.open("a") as file:
             file.write(json.dumps(entry) + "\n")
+
+
+class Hanging(Logged):
+    """Its gripper stands for a wheel. While the file LOG.METHOD exists, that method waits; with `in_c`, for good."""
+
+    def __init__(self, log: str, in_c: bool = False):
+        super().__init__(log)
+        self.velocity_joints, self._in_c = ("gripper",), in_c
+
+    def observe(self):
+        self._hang("observe")
+        return super().observe()
+
+    def apply(self, targets):
+        self._hang("apply")
+        super().apply(targets)
+
+    def close(self, *, release_torque):
+        self._hang("close")
+        super().close(release_torque=release_torque)
+
+    def _hang(self, method):
+        while self._log.with_suffix(f".{method}").exists():
+            if self._in_c:  # as in a vendor's library: Python's signal handlers cannot run
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+                ctypes.CDLL(None).sleep(1000)
+            time.sleep(0.02)

@@ -6,11 +6,15 @@ import pty
 import signal
 import subprocess
 import sys
+import termios
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from nori_bus import Latch
+from nori_bus.robot.operator.console import Console
 from tests.robot.bench import ramp
 from tests.support.adapters import Script
 from tests.support.bus import JOINTS, eventually, refused
@@ -25,13 +29,13 @@ def creeping(**meta):
 
 
 class Robot:
-    def __init__(self, rig, node, *flags, terminal=False, profile="so101"):
+    def __init__(self, rig, node, *flags, terminal=False, profile="so101", driver="Logged"):
         self._log, self._errors = rig.folder / "commands.jsonl", rig.folder / "errors.txt"
         self._log.write_text("")
         self.keyboard, stdin = pty.openpty() if terminal else (None, subprocess.DEVNULL)
         for descriptor in (self.keyboard, stdin) if terminal else ():
             rig.callback(os.close, descriptor)
-        driver = ("--driver=tests.robot.drivers:Logged", f"--set=log={self._log}", f"--profile={profile}")
+        driver = (f"--driver=tests.robot.drivers:{driver}", f"--set=log={self._log}", f"--profile={profile}")
         bus = (f"--node={node.address}", f"--keys={rig.bundle('arm1')}")
         command = [sys.executable, "-m", "nori_bus", "robot", *driver, *bus, *PATIENT, *flags]
         with self._errors.open("w") as errors:
@@ -193,3 +197,75 @@ def test_a_mistake_is_named_before_any_motion(rig, meta, flag, named):
     assert robot.finish()[0] != 0
     assert named in robot.errors.splitlines()[-1]
     assert robot.commands in ([], [["close", False]])
+
+
+@pytest.mark.parametrize("method", ["observe", pytest.param("apply", marks=pytest.mark.slow)])
+def test_a_driver_that_hangs_is_located_zeroed_not_acknowledged_and_resumed_once_it_returns(rig, method):
+    robot = Robot(rig, node := creeping().serve(rig), "--start", "--task=roll", driver="Hanging")
+    admin = rig.client(node, "boss", "admin")
+    assert robot.does("apply")[-1]["gripper"] > 0
+    (hang := rig.folder / f"commands.{method}").touch()
+    robot.says(f"{method}() has not returned in 1 s: it is at drivers.py")
+    eventually(lambda: robot.commands[-1][1]["gripper"] == 0)
+    assert admin.stop("arm1", timeout_s=0.5).acknowledged == []
+    admin.resume("arm1", timeout_s=0.5)
+    eventually(lambda: robot.errors.count("s; holding until") == 2)  # a resume during the hang is a fault again
+    hang.unlink()
+    robot.does("hold")
+    eventually(lambda: admin.resume("arm1", timeout_s=20).acknowledged)
+    robot.does("apply")
+    assert admin.stats().robots[0].task == "roll"
+
+
+@pytest.mark.parametrize("method", ["observe", pytest.param("close", marks=pytest.mark.slow)])
+def test_sigterm_ends_a_process_whose_driver_hangs_in_c(rig, method):
+    flags = ("--start", "--set=in_c=true", f"--flight-recorder={rig.folder / 'flights'}")
+    robot = Robot(rig, creeping().serve(rig), *flags, driver="Hanging", terminal=True)
+    robot.does("apply")
+    (rig.folder / f"commands.{method}").touch()
+    if method == "observe":
+        robot.says("saved the flight record")
+    robot.process.terminate()
+    assert robot.finish()[0] == 1 and "torque is left on" in robot.errors
+    assert robot.commands[-1][1]["gripper"] == 0
+    assert termios.tcgetattr(robot.keyboard)[3] & termios.ECHO
+
+
+def test_it_says_how_frames_are_sent_and_status_shows_a_frozen_camera(rig):
+    node = creeping().serve(rig)
+    robot = Robot(rig, node, "--held", "--encoding=RAW", "--max-age-s=0.5")
+    robot.says("frames are sent raw")
+    robot.says("camera wrist has given the very same frame")
+    assert rig.client(node, "ops", "viewer").subscribe("arm1/camera/wrist").get(20).image.encoding == "raw"
+    eventually(lambda: "may be frozen" in order(rig, node, "status").stdout)
+
+
+def test_a_second_robot_under_one_name_says_so_and_never_moves(rig):
+    first = rig.client(node := creeping().serve(rig))
+    first.publish_state(pose := dict.fromkeys(JOINTS, 0.0))
+    robot = Robot(rig, node, "--start")
+    eventually(lambda: first.publish_state(pose) and robot.process.poll() is not None, 60)
+    assert (robot.finish()[0], robot.commands) == (1, [["close", False]])
+    assert "another sender" in robot.errors.splitlines()[-1]
+
+
+@pytest.mark.slow
+def test_a_simulation_whose_policy_fails_ends_each_episode_and_exits(rig):
+    flags = ("robot", "--driver=sim", "--episodes=2", "--json")
+    calls = iter(range(10**6))
+    node = Script(lambda seen: ramp(seen) * (np.nan if next(calls) > 1 else 1), joints=("elbow",), cameras=("top",), horizon=30).serve(
+        rig
+    )
+    done = order(rig, node, *flags, keys=rig.bundle("arm1"))
+    assert (done.returncode, *map(json.loads(done.stdout).get, ("episodes", "successes", "faults"))) == (0, 2, 0, 2)
+
+
+def test_on_windows_the_console_says_that_it_reads_no_keys(monkeypatch):
+    said = []
+    monkeypatch.setattr("nori_bus.robot.operator.console.log.warning", said.append)
+    with monkeypatch.context() as windows:
+        windows.setattr(sys, "platform", "win32")
+        windows.setattr(sys, "stdin", SimpleNamespace(isatty=lambda: True))
+        with Console().attached(Latch()) as console:
+            assert console.keys() == ""
+    assert len(said) == 1 and "not read on Windows" in said[0]

@@ -96,6 +96,8 @@ def test_sustained_tracking_error_is_a_fault_and_the_arm_stops_pressing():
     bench.toy.stuck = {"lift": 5}
     tick = bench.play_until(lambda tick: tick.motion == "stopped")
     assert "lift is at 5" in tick.save and tick.save == bench.latch.stop.reason
+    way_back = bench.sent(ticks=[bench.ticks[-2], tick, *bench.play(1.5)])
+    assert -2.001 <= np.diff(way_back).min() <= np.diff(way_back).max() <= 0
     assert set(bench.sent(ticks=bench.play(1))) == {5}
 
 

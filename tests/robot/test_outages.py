@@ -1,11 +1,16 @@
 """A node that dies, comes back, or comes back as another."""
 
+import time
+
 import numpy as np
 import pytest
 
 from nori_bus import BusError
+from nori_bus.robot.control.clock import Clock
+from nori_bus.robot.control.source import HOLD
 from nori_bus.robot.operator.console import Console
 from nori_bus.robot.operator.preview import dry_run
+from nori_bus.wire.messages import Task
 from tests.robot.bench import Bench, policy, ramp
 from tests.support.bus import refused
 
@@ -106,3 +111,70 @@ def test_a_missing_camera_is_not_waited_for_that_long():
     with refused("missing_input"):
         dry_run(bench.loop, bench.policy, Console())
     assert bench.clock() < 4
+
+
+def new_task(bench):
+    bench.latch.task = Task(id=str(bench.clock()), text="next")
+
+
+@pytest.mark.parametrize("restart", [new_task, lambda bench: bench.loop.restart(), lambda bench: bench.loop.reset()])
+@pytest.mark.parametrize("trouble", [("nodes", "runner", None), (None, "latency_s", np.inf)], ids=["dead", "hung"])
+def test_only_a_resume_clears_an_outages_time_limit(restart, trouble):
+    bench, (part, name, value) = Bench(), trouble
+    bench.play(1)
+    setattr(getattr(bench, part) if part else bench, name, value)
+    for _ in range(7):
+        bench.play(1)
+        restart(bench)
+    assert "no usable chunk for 5 s" in bench.latch.stop.reason
+    bench.nodes.runner, bench.latency_s = policy(), 0.1
+    bench.latch.resume_here()
+    assert bench.play(1)[-1].motion == "playing"
+
+
+def test_an_ask_that_is_dropped_long_before_the_next_is_no_outage():
+    bench = Bench()
+    bench.play_until(lambda tick: tick.played and tick.asks)
+    bench.loop.restart()
+    while bench.loop.follow(HOLD).now_s < 20:
+        pass
+    assert (bench.play(1)[-1].motion, bench.report.faults) == ("playing", 0)
+
+
+def test_a_new_task_does_not_hide_a_pause_of_the_loop():
+    bench = Bench()
+    bench.play(1)
+    bench.clock.sleep(6)
+    new_task(bench)
+    assert {tick.motion for tick in bench.play(1)} == {"stopped"}
+
+
+def test_on_waking_from_a_suspend_nothing_that_was_queued_is_played():
+    bench = Bench()
+    before = bench.play(1)[-1].sent
+    bench.clock.asleep_s = 2.0
+    assert all(tick.sent == before for tick in bench.play(1))
+    assert "suspended for 2.0 s" in bench.latch.stop.reason
+    bench.latch.resume_here()
+    assert bench.play_until(lambda tick: tick.played).played[""].observed_s > 1.9
+
+
+@pytest.mark.skipif(not hasattr(time, "CLOCK_BOOTTIME"), reason="it fakes Linux's clock")
+def test_the_real_clock_sees_a_suspend_once_and_ignores_the_wall_clock(monkeypatch):
+    clock, read = Clock(), time.clock_gettime
+    monkeypatch.setattr(time, "time", lambda: 0.0)
+    assert clock.suspended_s() + clock.suspended_s() < 1e-6
+    monkeypatch.setattr(time, "clock_gettime", lambda which: read(which) + 600 * (which == time.CLOCK_BOOTTIME))
+    assert [clock.suspended_s(), clock.suspended_s()] == pytest.approx([600, 0], abs=1)
+
+
+@pytest.mark.parametrize(("times", "motion"), [(2, "playing"), (3, "stopped")])
+def test_a_frame_that_the_node_cannot_decode_is_retried_with_the_next(times, motion):
+    assert killed_in_mid_motion(0.1, failing("bad_input", times)).play(2)[-1].motion == motion
+
+
+def test_no_tick_starves_as_the_round_trip_rises_to_500_ms_and_falls():
+    bench = Bench(policy(lambda observation: ramp(observation, rows=48, step=0.1)), latency_s=0.01)
+    for bench.latency_s in (0.01, 0.55, 0.01, 0.3, 0.55, 0.75, 0.01):
+        bench.play(4)
+    assert (bench.report.starved_ticks, bench.report.faults) == (0, 0)

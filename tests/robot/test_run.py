@@ -9,7 +9,7 @@ from nori_bus.robot.control.report import EventLog
 from nori_bus.robot.operator.console import Console
 from nori_bus.robot.operator.episodes import Episodes
 from nori_bus.wire.messages import Stop
-from tests.robot.bench import JOINTS, Bench, profile_for
+from tests.robot.bench import JOINTS, Bench, policy, profile_for, ramp
 
 
 class Operator(Console):
@@ -31,10 +31,11 @@ class Sitting(Bench):
     def __init__(self, rest=-20):
         super().__init__(profile=profile_for(JOINTS, rest=rest), toy={"pose": {"lift": 3}})
 
-    def run(self, script, waits=True, **limits):
+    def run(self, script, waits=True, is_unattended=False, **limits):
         self.console = Operator(self.clock, script)
-        run = Episodes(self.loop, self.policy, self.console, waits_for_enter=waits)
+        run = Episodes(self.loop, self.policy, self.console, waits_for_enter=waits, is_unattended=is_unattended)
         self.outcomes, self.is_at_rest = run.outcomes, run.run(**limits)
+        self.has_given_up = run.has_given_up
         return self
 
     def at(self, time_s):
@@ -87,11 +88,11 @@ def test_a_signal_ends_the_run_with_a_hold():
     assert (sitting.ticks[-1].save, sitting.is_at_rest) == ("stopped by SIGTERM", False)
 
 
-def test_a_driver_that_fails_gets_a_last_hold():
+def test_a_driver_that_fails_for_good_is_held_until_the_operator_quits():
     sitting = Sitting()
-    with pytest.raises(ZeroDivisionError):
-        sitting.run({1: lambda: setattr(sitting.toy, "observe", lambda: 1 / 0)}, waits=False)
-    assert sitting.toy.commands[-1][0] == "hold" and "ZeroDivisionError" in sitting.ticks[-1].save
+    sitting.run({1: lambda: setattr(sitting.toy, "observe", lambda: 1 / 0), 3: "q"}, waits=False)
+    assert sitting.toy.commands[-1][0] == "hold" and "ZeroDivisionError" in sitting.latch.stop.reason
+    assert not sitting.is_at_rest
 
 
 def test_any_key_stops_and_one_calm_enter_resumes():
@@ -144,3 +145,47 @@ def test_a_success_that_the_driver_worked_out_with_numpy_counts():
     observe = sitting.toy.observe
     sitting.toy.observe = lambda: replace(observe(), success=np.True_)
     assert sitting.run({}, waits=False, episodes=1).outcomes[0].success is True
+
+
+def simulation():
+    sitting = Sitting()
+    sitting.toy.is_real, sitting.toy.reset = False, lambda: True
+    return sitting
+
+
+def test_in_an_unattended_simulation_a_fault_ends_the_episode_as_a_failure():
+    sitting = simulation()
+    sitting.nodes.runner = policy(lambda observation: ramp(observation) * (np.nan if sitting.loop.episode == 2 else 1))
+    sitting.run({}, waits=False, is_unattended=True, episodes=3, episode_s=1)
+    assert [outcome.success for outcome in sitting.outcomes] == [None, False, None]
+    assert (sitting.report.faults, sitting.latch.stop, sitting.ticks[-2].motion) == (1, None, "playing")
+
+
+def test_an_unattended_simulation_does_not_end_an_operators_stop_that_comes_with_its_fault():
+    sitting = simulation()
+    sitting.loop.listeners.append(lambda tick: tick.has("fault") and sitting.latch.stop_here("a person"))
+    sitting.run({1: lambda: sitting.toy.stuck.update(lift=np.nan), 1.2: sitting.toy.stuck.clear, 9: "q"}, False, True)
+    assert [outcome.success for outcome in sitting.outcomes] == [False]
+    assert {tick.motion for tick in sitting.ticks if tick.now_s > 1.1} == {"stopped"}
+
+
+def test_an_outage_ends_a_fixed_unattended_run_since_nobody_can_resume_it():
+    sitting = simulation()
+    sitting.run({1: lambda: setattr(sitting.nodes, "runner", None)}, waits=False, is_unattended=True, episodes=3)
+    assert ([outcome.success for outcome in sitting.outcomes], sitting.has_given_up) == ([False], True)
+
+
+@pytest.mark.parametrize(("failures", "faults"), [(1, 0), (4, 1)])
+def test_a_reset_that_fails_is_tried_again_and_then_is_a_fault_that_can_be_resumed(failures, faults):
+    sitting, divisors = simulation(), iter([0] * failures + [1])
+    sitting.toy.reset = lambda: bool(1 / next(divisors))
+    sitting.run({4: sitting.latch.resume_here}, waits=False, episodes=2, episode_s=1)
+    assert (len(sitting.outcomes), sitting.report.faults) == (2, faults)
+    assert all("reset() failed" in text for text in sitting.said("fault"))
+
+
+def test_enter_starts_an_episode_whatever_became_of_the_node_since_the_last():
+    sitting = Sitting()
+    runner, kill = sitting.nodes.runner, lambda: setattr(sitting.nodes, "runner", None)
+    sitting.run({1: "\n", 2: kill, 3: "s", 20: lambda: setattr(sitting.nodes, "runner", runner), 21: "\n", 23: "q"})
+    assert (sitting.at(22).motion, sitting.report.faults) == ("playing", 0)

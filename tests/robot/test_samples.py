@@ -1,4 +1,4 @@
-"""Files as users stored them with version 1. Never edit these samples: a new version gets a new one."""
+"""Files as users stored them with each version. Never edit these samples: a new version gets a new one."""
 
 from pathlib import Path
 
@@ -14,6 +14,12 @@ def test_a_version_1_profile_keeps_its_meaning():
     assert (profile.units, len(profile.joints)) == ("degrees", 6)
     assert (lift.min, lift.max, lift.rest) == (-105, 105, -100)
     assert (lift.max_speed, lift.tolerance, lift.max_error) == (240, 10, 30)
+    assert lift.max_acceleration is None
+
+
+def test_a_version_2_profile_keeps_its_meaning():
+    profile = load_profile(SAMPLES / "profile-2.json")
+    assert [profile.limits_of(joint).max_acceleration for joint in ("shoulder_lift", "gripper")] == [3000, 8000]
 
 
 def test_a_version_1_calibration_keeps_its_meaning():

@@ -3,10 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from nori_bus.errors import BusError, listing, printable
 from nori_bus.robot.config.binding import Arm
 from nori_bus.robot.config.calibration import Calibration
+from nori_bus.wire.images import Encoding
 from nori_bus.wire.topics import check_name
 
 
@@ -31,7 +33,11 @@ class Settings:
     keys: Path | None
     insecure: bool
     robot: str | None
+    encoding: Encoding
+    quality: int
     max_side_px: int | None
+    frozen_camera: Literal["warn", "fault"]
+    driver_timeout_s: float | None
     wait_s: float
 
 

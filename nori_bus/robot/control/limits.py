@@ -57,6 +57,7 @@ class Limits:
     low: Values
     high: Values
     max_speed: Values
+    max_acceleration: Values
     tolerance: Values
     max_error: Values
     rest: Values  # NaN where the profile gives none
@@ -85,6 +86,7 @@ class Limits:
             low=column(lambda entry: entry.min, -math.inf),
             high=column(lambda entry: entry.max, math.inf),
             max_speed=column(lambda entry: entry.max_speed, math.inf),
+            max_acceleration=column(lambda entry: entry.max_acceleration or math.inf, math.inf),
             tolerance=column(lambda entry: entry.tolerance or 0.05 * (entry.max - entry.min), math.inf),
             max_error=column(lambda entry: entry.max_error or 0.15 * (entry.max - entry.min), math.inf),
             rest=column(lambda entry: math.nan if entry.rest is None else entry.rest, math.nan),

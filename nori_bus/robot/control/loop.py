@@ -1,29 +1,28 @@
-"""The one control loop. Each tick reads the driver, asks a source for targets, guards them, and sends them."""
+"""The one control loop. Each tick reads the driver, asks a source for targets, guards them, and sends them.
+
+A glitch holds the robot for a tick, and glitches that go on are a fault. A stop is confirmed only once the driver
+has taken a hold.
+"""
 
 import math
-import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from nori_bus.client.latch import Latch
-from nori_bus.errors import printable
+from nori_bus.errors import BusError, printable
 from nori_bus.robot.control.guard import Guard
-from nori_bus.robot.control.limits import Limits, named
+from nori_bus.robot.control.hardware import Hardware
+from nori_bus.robot.control.limits import Limits, Values, named
 from nori_bus.robot.control.report import Report
-from nori_bus.robot.control.source import ActionSource, Fault, Targets
+from nori_bus.robot.control.source import HOLD, ActionSource, Fault, Glitch, Glitches, Targets
 from nori_bus.robot.control.tick import Event, Listener, Tick
-from nori_bus.robot.driver import Driver
 
 _LONGEST_STEP_S = 0.1  # after a stall, motion goes on from where it was and does not catch up
-
-
-class Clock:
-    def __call__(self) -> float:
-        return time.monotonic()
-
-    def sleep(self, duration_s: float) -> None:
-        time.sleep(duration_s)
+_SLOWEST_TICK_S = 2.0
+_SHORTEST_SUSPEND_S = 0.1
+_RESET_TRIES = 3
 
 
 class Loop:
@@ -31,84 +30,129 @@ class Loop:
 
     def __init__(
         self,
-        driver: Driver,
+        hardware: Hardware,
         limits: Limits,
         latch: Latch,
         sources: Sequence[ActionSource],
         listeners: Sequence[Listener],
         report: Report,
+        *,
         rate_hz: float,
-        clock: Clock,
+        longest_pause_s: float,
     ) -> None:
-        self.driver, self.limits, self.latch, self.report, self.clock = driver, limits, latch, report, clock
-        self.listeners = list(listeners)
+        self.driver, self.clock = hardware.driver, hardware.clock
+        self.limits, self.latch, self.report, self.listeners = limits, latch, report, list(listeners)
         self.episode = 0
         self.save: str | None = None  # goes to the listeners with the next tick
-        self.is_stopped = self._was_moving = False
-        self._sources, self._period_s = sources, 1 / rate_hz
+        self.latches_faults = True  # otherwise `reset` ends one, unless it needs a resume
+        self.start_pose: Values | None = None  # the first command
+        self.is_stopped = self._has_unlatched_fault = self._is_guard_stopped = self._was_moving = False
+        self._hardware, self._sources = hardware, sources
+        self._period_s, self._longest_pause_s = 1 / rate_hz, max(longest_pause_s, _SLOWEST_TICK_S)
+        self._units = self.driver.units or limits.units
+        self._glitches = Glitches()
         self._guard: Guard | None = None
-        self._last: Tick | None = None
+        self._send_glitch: str | None = None
         self._followed_s: float | None = None
         self._due_s = -math.inf
+        hardware.watchdog.on_hang = self._on_hang
+
+    @property
+    def command(self) -> Values | None:
+        return self._guard.command if self._guard else None
 
     def watch(self) -> Tick:
-        """Sense, and send the robot nothing."""
-        return self._finish(self._begin())
+        """Sense, and send the robot nothing. It is for before the start."""
+        tick = self._begin()
+        if tick.glitch:
+            tick.events.append(Event("glitch", tick.glitch))
+        self.latch.confirm(tick.stop)
+        return self._notify(tick)
 
     def follow(self, source: ActionSource) -> Tick:
         tick, targets = self._begin(), None
-        elapsed_s, measured = self._elapsed_s(tick), self.limits.measure(tick.reading.state)
-        guard = self._guard = self._guard or Guard(self.limits, measured)
+        pause, elapsed_s = self._why_paused(tick), self._elapsed_s(tick)
+        problem = None if tick.glitch else self._sense(tick, elapsed_s)
         try:
-            if not self.is_stopped and (problem := guard.fault(measured, elapsed_s)):
-                guard.freeze(measured)
+            if not self.is_stopped and (problem := pause or problem):
                 raise Fault(problem)
-            targets = None if self.is_stopped else source.targets(tick, guard.command, elapsed_s)
+            targets = None if self.is_stopped else self._targets(source, tick, elapsed_s)
         except Fault as fault:
-            self._fault(str(fault), tick)
-        self._command(tick, guard, targets, elapsed_s)
-        return self._finish(tick)
+            self._fault(fault, tick)
+        self._send(tick, targets, elapsed_s)
+        return self._notify(tick)
 
-    def restart(self, *, has_moved: bool = False) -> None:
-        """`has_moved`: the robot was put somewhere new, as a simulator is by a reset."""
+    def restart(self) -> None:
         for source in self._sources:
             source.restart()
-        if has_moved:
-            self._guard = None
+
+    def reset(self) -> bool | None:
+        """Between episodes. Whether the driver put the robot somewhere new; None, with a fault, if it failed."""
+        self.restart()
+        if self.driver.is_real:
+            self.follow(HOLD)  # no velocity may stand while the driver is busy
+        if self._has_unlatched_fault:
+            self.is_stopped = self._has_unlatched_fault = False
+        for tries_left in reversed(range(_RESET_TRIES)):
+            try:
+                has_moved = self._hardware.reset()
+            except Glitch as glitch:
+                self._followed_s = None
+                if tries_left:
+                    self.follow(HOLD)
+                else:
+                    self._fault_between_ticks(str(glitch))
+            else:
+                self._guard, self._followed_s = None if has_moved else self._guard, None
+                return has_moved
+        return None
 
     def halt(self, reason: str) -> None:
-        """A last hold, from the last reading: it zeroes velocities even if the driver can no longer observe.
-
-        It is not latched, which would also hold the next run.
-        """
-        if self._last and self._last.sent:
-            tick = Tick(self.clock(), self._last.sensed_s, self._last.reading, self.episode, save=reason)
-            self.is_stopped = True
-            self._command(tick, self._guard or Guard(self.limits, self.limits.measure(tick.reading.state)), None, 1e-6)
-            self._finish(tick)
+        """A last hold, which zeroes velocities. It is not latched, which would also hold the next run."""
+        if self.start_pose is not None:
+            self.is_stopped, (tick := self._repeat()).save = True, reason
+            self._send(tick, None, 1e-6)
+            self._notify(tick)
 
     def _begin(self) -> Tick:
         self.clock.sleep(max(0.0, self._due_s - self.clock()))
-        sensed_s = self.clock()
+        began_s = self.clock()
         # On a fixed grid, so that the rate does not drift; ticks that were missed are not made up.
-        self._due_s = (self._due_s if sensed_s - self._due_s < self._period_s / 2 else sensed_s) + self._period_s
-        reading = self.driver.observe()
-        tick, self.save = Tick(self.clock(), sensed_s, reading, self.episode, save=self.save), None
+        self._due_s = (self._due_s if began_s - self._due_s < self._period_s / 2 else began_s) + self._period_s
+        try:
+            reading = self._hardware.observe()
+            tick = Tick(self.clock(), self._hardware.sensed_s, reading, self.episode, self._units)
+        except Glitch as glitch:
+            (tick := self._repeat()).glitch = str(glitch)
+        tick.save, self.save = self.save, None
         self._obey(tick)
         for source in self._sources:
             source.listen(tick)
         return tick
 
+    def _repeat(self) -> Tick:
+        """A tick with the last reading, which is no newer for it."""
+        reading = replace(self._hardware.reading, images={}, success=None)
+        return Tick(self.clock(), self._hardware.sensed_s, reading, self.episode, self._units)
+
     def _obey(self, tick: Tick) -> None:
-        stop = self.latch.stop
+        stop = tick.stop = self.latch.stop
+        is_stopped = stop is not None or self._has_unlatched_fault
         if stop and not self.is_stopped:
             self.restart()
             text = f"stopped by {printable(stop.by)}" + (f": {printable(stop.reason)}" if stop.reason else "")
             tick.events.append(Event("stop", text))
             tick.save = tick.save or text
-        elif self.is_stopped and not stop:
+        elif self.is_stopped and not is_stopped:
             tick.events.append(Event("resume", "resumed"))
-        self.is_stopped = stop is not None
+        self.is_stopped = is_stopped
+
+    def _why_paused(self, tick: Tick) -> str | None:
+        suspended_s = self.clock.suspended_s()
+        if suspended_s > _SHORTEST_SUSPEND_S and self.start_pose is not None:
+            return f"the computer was suspended for {suspended_s:.1f} s, so what was queued has expired"
+        paused_s = 0.0 if self._followed_s is None or tick.has("resume") else tick.now_s - self._followed_s
+        return f"the robot's own loop was paused for {paused_s:.1f} s" if paused_s > self._longest_pause_s else None
 
     def _elapsed_s(self, tick: Tick) -> float:
         elapsed_s = self._period_s if self._followed_s is None else tick.now_s - self._followed_s
@@ -117,27 +161,84 @@ class Loop:
         self.report.late_ticks += elapsed_s > 1.5 * self._period_s
         return min(max(elapsed_s, 1e-6), max(_LONGEST_STEP_S, 2 * self._period_s))
 
-    def _fault(self, problem: str, tick: Tick) -> None:
+    def _sense(self, tick: Tick, elapsed_s: float) -> str | None:
+        measured = self.limits.measure(tick.reading.state)
+        try:
+            self._guard = self._guard or Guard(self.limits, measured)
+        except BusError as error:
+            if self.start_pose is None and self._glitches.have_lasted(self.report.ticks, tick.now_s):
+                raise
+            tick.glitch = error.message
+            return None
+        self.start_pose = self._guard.command if self.start_pose is None else self.start_pose
+        return self._guard.sense(measured, elapsed_s)
+
+    def _targets(self, source: ActionSource, tick: Tick, elapsed_s: float) -> Targets | None:
+        try:
+            if problem := tick.glitch or self._send_glitch:
+                raise Glitch(problem)
+            if self._hardware.watchdog.is_rescuing:
+                raise Glitch("the driver has not returned from the hold that was sent while it hung")
+            assert self._guard
+            if not self._guard.doubt:
+                return source.targets(tick, self._guard.command, elapsed_s)
+            self.restart()  # what is on its way may have been planned from this reading
+            tick.events.append(Event("glitch", f"{self._guard.doubt}: holding"))
+        except Glitch as glitch:
+            if self._glitches.have_lasted(self.report.ticks, tick.now_s):
+                raise Fault(str(glitch)) from None
+            self.report.glitches += 1
+            tick.events.append(Event("glitch", f"{glitch}; holding, and trying again"))
+        return None
+
+    def _fault(self, fault: Fault, tick: Tick) -> None:
         self.report.faults += 1
-        self.latch.stop_here(problem[:1000])
+        if self.latches_faults or fault.needs_resume:
+            self.latch.stop_here(str(fault)[:1000])
+        else:
+            self._has_unlatched_fault = True
         self.restart()
-        self.is_stopped, tick.save = True, problem
-        tick.events.append(Event("fault", problem))
+        self._glitches.forget()
+        self.is_stopped, tick.stop, tick.save = True, self.latch.stop, str(fault)
+        tick.events.append(Event("fault", str(fault)))
 
-    def _command(self, tick: Tick, guard: Guard, targets: Targets | None, elapsed_s: float) -> None:
-        if self.is_stopped and self._was_moving:
-            guard.freeze(self.limits.measure(tick.reading.state))
-        self._was_moving = targets is not None
-        held = Targets(np.full(len(guard.command), np.nan), False, "stopped" if self.is_stopped else "holding")
-        values, is_slow, tick.motion = targets or held
-        command, clamps = guard.step(values, np.broadcast_to(is_slow, values.shape), elapsed_s)
-        self.report.clamps += clamps
-        tick.sent = named(self.limits.joints, command)
+    def _fault_between_ticks(self, problem: str) -> None:
+        (tick := self._repeat()).motion = "stopped"
+        self._fault(Fault(problem, needs_resume=True), tick)
+        self._notify(tick)
 
-    def _finish(self, tick: Tick) -> Tick:
-        self._last = tick
-        if tick.sent:  # first, so that what the listeners do adds nothing to an action's age
-            (self.driver.apply if self._was_moving else self.driver.hold)(tick.sent)
+    def _on_hang(self, problem: str) -> None:
+        """On the watchdog's thread, while ours is in the driver. So a resume during the hang is a fault again."""
+        stop = self.latch.stop
+        if self.start_pose is not None and not (stop and self.is_stopped):
+            self._fault_between_ticks(problem)
+
+    def _send(self, tick: Tick, targets: Targets | None, elapsed_s: float) -> None:
+        tick.motion = "stopped" if self.is_stopped else targets.motion if targets else "holding"
+        if (guard := self._guard) is None:  # there is no reading yet to start from
+            return self.latch.confirm(tick.stop)
+        if self.is_stopped:
+            if not self._is_guard_stopped:
+                guard.stop(was_moving=self._was_moving)
+            guard.step_stopped(elapsed_s)
+        else:
+            values, is_slow, _ = targets or Targets(np.full(len(guard.command), np.nan), False, "holding")
+            self.report.clamps += guard.step(values, np.asarray(is_slow), elapsed_s)
+        self._is_guard_stopped = self.is_stopped
+        self._was_moving = targets is not None or (guard.is_braking and not self.is_stopped)
+        tick.sent = named(self.limits.joints, guard.command)
+        try:
+            tick.sent, self._send_glitch = self._hardware.send(tick.sent, is_hold=not self._was_moving), None
+        except Glitch as glitch:
+            self._send_glitch = str(glitch)
+            guard.stop(was_moving=False)  # steps that do not arrive must not add up to a jump
+            if self.is_stopped:
+                tick.events.append(Event("glitch", f"{glitch}; the motors may not be held"))
+            self.latch.confirm(None)
+        else:
+            self.latch.confirm(tick.stop)
+
+    def _notify(self, tick: Tick) -> Tick:
         for listener in self.listeners:
             listener(tick)
         return tick

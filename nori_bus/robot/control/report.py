@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from nori_bus.robot.control.tick import Tick
+from nori_bus.throttle import Throttle
 
 log = logging.getLogger(__name__)
 
@@ -30,13 +31,14 @@ class Report:
     chunks: int = 0
     rejected_chunks: int = 0
     clamps: int = 0
+    glitches: int = 0
     faults: int = 0
     latency_ms: deque[float] = field(default_factory=_recent)
     observation_age_ms: deque[float] = field(default_factory=_recent)
     seam: deque[float] = field(default_factory=_recent)
 
     def as_data(self) -> dict[str, Any]:
-        return {name: spread(value) if isinstance(value, deque) else value for name, value in vars(self).items()}
+        return {name: spread(list(value)) if isinstance(value, deque) else value for name, value in vars(self).items()}
 
 
 class EventLog:
@@ -44,15 +46,13 @@ class EventLog:
 
     def __init__(self, how_to_resume: str = "") -> None:
         self._hint = f"; holding until {how_to_resume}" if how_to_resume else ""
-        self._logged_s: dict[tuple[str, str], float] = {}
+        self._repeats = Throttle(_REPEAT_LOG_AFTER_S)
 
     def __call__(self, tick: Tick) -> None:
         for event in tick.events:
-            self._logged_s = {gist: at for gist, at in self._logged_s.items() if tick.now_s - at < _REPEAT_LOG_AFTER_S}
             gist = event.session, event.text[:_GIST_CHARS]
-            if event.kind in _ALWAYS_LOGGED or gist not in self._logged_s:
-                self._logged_s[gist] = tick.now_s
-                hint = self._hint if event.kind in ("fault", "stop") else ""
+            if event.kind in _ALWAYS_LOGGED or self._repeats.allows(tick.now_s, gist):
+                hint = self._hint if event.kind in ("fault", "stop") and tick.stop else ""
                 level = logging.INFO if event.kind in ("resume", "task", "approach") else logging.WARNING
                 log.log(level, "%s%s%s", f"{event.session}: " if event.session else "", event.text, hint)
 

@@ -6,10 +6,10 @@ from typing import Literal
 
 from nori_bus.robot.control.limits import Values, Verdict
 from nori_bus.robot.driver import Reading
-from nori_bus.wire.messages import Chunk, Continuation
+from nori_bus.wire.messages import Chunk, Continuation, Stop
 
 EventKind = Literal[
-    "clamped", "rejected", "approach", "starved", "warning", "outage", "fault", "stop", "resume", "task"
+    "clamped", "rejected", "approach", "starved", "warning", "glitch", "outage", "fault", "stop", "resume", "task"
 ]
 Motion = Literal["idle", "holding", "stopped", "playing", "returning"]
 
@@ -64,13 +64,20 @@ class Tick:
     sensed_s: float  # when the driver was asked for `reading`
     reading: Reading
     episode: int = 0
+    units: str | None = None  # the robot's
     motion: Motion = "idle"
     sent: dict[str, float] = field(default_factory=dict)  # to the driver; empty until the robot is started
     played: dict[str, Played] = field(default_factory=dict)  # by session; the only one is ""
     arrivals: list[Arrival] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     asks: list[Ask] = field(default_factory=list)
+    stop: Stop | None = None  # the one that this tick acted on
+    glitch: str | None = None  # why the reading is of no use; it may be the last good one again
     save: str | None = None  # why the last moments are worth keeping: a fault, a stop or a key press
+
+    @property
+    def state_captured_s(self) -> float:
+        return self.sensed_s if self.reading.state_captured_s is None else self.reading.state_captured_s
 
     def has(self, *kinds: EventKind) -> bool:
         return any(event.kind in kinds for event in self.events)

@@ -1,21 +1,23 @@
 """The operator's keys and the process's signals. Neither needs a node, and reading them never waits."""
 
+import codecs
 import logging
 import os
-import queue
 import select
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from logging.handlers import QueueHandler, QueueListener
 
 from nori_bus.client.latch import Latch
-from nori_bus.signals import handling
+from nori_bus.signals import handling, noticing
 from nori_bus.terminal import has_terminal, single_keys
+
+log = logging.getLogger(__name__)
 
 ENTER = "\n"
 
+_EXIT_SIGNALS = ("SIGINT", "SIGTERM", "SIGQUIT", "SIGHUP")
 _ERASE = ("\x7f", "\b")
 _ESCAPE = "\x1b"
 
@@ -26,7 +28,10 @@ class Console:
     def __init__(self) -> None:
         self.terminal: int | None = None
         self.exit_signal: str | None = None
-        self._typed = b""
+        self._typed = ""
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")  # a read may end in mid-character
+        self._terminal_mode = ExitStack()
+        self._has_noticed_exit: Callable[[], bool] = lambda: False
 
     def keys(self) -> str:
         if self.terminal is None or not select.select([self.terminal], [], [], 0)[0]:
@@ -37,33 +42,43 @@ class Console:
             data = b""
         if not data:
             self.terminal, self.exit_signal = None, "the terminal's closing"
-        return data.decode(errors="surrogateescape").replace("\r", ENTER)
+        return self._decoder.decode(data).replace("\r", ENTER)
 
     def type(self, key: str) -> str | None:
         """Add a key to the line being typed. Enter returns the line, and Escape returns an empty one."""
-        line = self._typed.decode(errors="ignore")
+        line = self._typed
         if key in (ENTER, _ESCAPE):
-            self._typed = b""
-            self._echo(b"\n")
+            self._typed = ""
+            self._echo("\n")
             return line.strip() if key == ENTER else ""
         if key in _ERASE:
-            self._typed = line[:-1].encode()
-            self._echo(b"\b \b" if line else b"")
+            self._typed = line[:-1]
+            self._echo("\b \b" if line else "")
         elif key >= " ":
-            self._typed += (data := key.encode(errors="surrogateescape"))
-            self._echo(data)
+            self._typed += key
+            self._echo(key)
         return None
+
+    def has_exit_signal(self) -> bool:
+        """For another thread: it knows even while the main one, which runs the handlers, is stuck in C."""
+        return bool(self.exit_signal) or self._has_noticed_exit()
+
+    def restore_terminal(self) -> None:
+        self._terminal_mode.close()
 
     @contextmanager
     def attached(self, latch: Latch) -> Iterator["Console"]:
         with ExitStack() as stack:
-            stack.enter_context(handling(self._on_exit_signal, "SIGINT", "SIGTERM", "SIGQUIT", "SIGHUP"))
+            stack.enter_context(handling(self._on_exit_signal, *_EXIT_SIGNALS))
+            self._has_noticed_exit = stack.enter_context(noticing(*_EXIT_SIGNALS))
             # Suspended, the loop could neither hold nor zero a velocity, so Ctrl-Z is a stop as well.
             stack.enter_context(handling(lambda number: latch.stop_here(number.name), "SIGUSR1", "SIGTSTP"))
+            stack.callback(self.restore_terminal)
             if has_terminal():
                 self.terminal = sys.stdin.fileno()
-                stack.enter_context(single_keys(self.terminal))
-            stack.enter_context(_logging_off_thread())
+                self._terminal_mode.enter_context(single_keys(self.terminal))
+            elif sys.platform == "win32":
+                log.warning("keys are not read on Windows: use Ctrl-C, `nori-bus stop` and `nori-bus resume`")
             yield self
 
     def _on_exit_signal(self, number: signal.Signals) -> None:
@@ -71,22 +86,7 @@ class Console:
             raise KeyboardInterrupt  # a second Ctrl-C: the driver may be stuck
         self.exit_signal = number.name
 
-    def _echo(self, data: bytes) -> None:
+    def _echo(self, text: str) -> None:
         if self.terminal is not None and select.select([], [self.terminal], [], 0)[1]:
             with suppress(OSError):
-                os.write(self.terminal, data)
-
-
-@contextmanager
-def _logging_off_thread() -> Iterator[None]:
-    """A paused terminal or a full pipe must not hold up a tick."""
-    logger = logging.getLogger("nori_bus")
-    records: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
-    handlers, logger.handlers = logger.handlers, [QueueHandler(records)]
-    listener = QueueListener(records, *handlers)
-    listener.start()
-    try:
-        yield
-    finally:
-        logger.handlers = handlers
-        listener.stop()
+                os.write(self.terminal, text.encode())

@@ -24,6 +24,7 @@ _KEYS_MARKING = "; s or n marks the last episode"
 _SETTLE_FOR_S = 0.5  # an arm lags its targets, and must not be let go in mid-air
 _SETTLE_WITHIN_S = 2.0
 _CALM_BEFORE_RESUME_S = 1.0
+_REST_AFTER_FAULT_S = 0.5  # so that a fault that stays does not use up episodes at the tick rate
 
 
 class _Interrupted(Exception):
@@ -37,19 +38,24 @@ class Outcome:
 
 
 class Episodes:
-    def __init__(self, loop: Loop, policy: PolicySource, console: Console, *, waits_for_enter: bool) -> None:
+    def __init__(
+        self, loop: Loop, policy: PolicySource, console: Console, *, waits_for_enter: bool, is_unattended: bool = False
+    ) -> None:
+        """`is_unattended`: a fault ends the episode as a failure, and the next one begins. Only for a simulation."""
+        self.has_given_up = False
         self.outcomes: list[Outcome] = []
         self._loop, self._policy, self._console = loop, policy, console
         self._latch = loop.latch
         self._always_waits = self._waits = waits_for_enter
-        self._has_started = self._is_quitting = False
+        self._has_started = self._is_quitting = self._has_faulted = False
         self._alarm_s = -math.inf  # the last stop, or key press
         self._is_calm = True  # whether the keys just read came well after that
         loop.listeners.append(self._note_stop)
-        self._start_pose = np.where(loop.limits.is_arm, loop.limits.measure(loop.watch().reading.state), np.nan)
+        self._is_unattended, self._can_wait, loop.latches_faults = is_unattended, True, not is_unattended
 
     def run(self, episodes: int | None = None, episode_s: float | None = None) -> bool:
         """Whether it ended normally with the robot at rest, so that torque can be released."""
+        self._can_wait = not (self._is_unattended and episodes and self._console.terminal is None)
         try:
             while not self._is_quitting and len(self.outcomes) != episodes:
                 self._prepare()
@@ -66,13 +72,32 @@ class Episodes:
             raise
 
     def _prepare(self) -> None:
-        if self._has_started:
-            was_reset = self._loop.driver.reset()
-            self._loop.restart(has_moved=was_reset)
-            if not was_reset and not self._waits:
-                self._go_to(self._start_pose)
+        if self._has_started and not self._reset() and not self._waits and not self._is_quitting:
+            self._go_to(self._start_pose())
         if self._waits:
             self._await_enter()
+
+    def _reset(self) -> bool:
+        """Whether the driver has set the next episode up."""
+        if self._is_unattended and self._has_faulted:
+            self._sit_out_fault()
+        while not self._is_quitting:
+            if (has_moved := self._loop.reset()) is not None:
+                self._has_faulted = False
+                return has_moved
+            self._sit_out_fault()
+        return False
+
+    def _sit_out_fault(self) -> None:
+        """One that needs a resume is waited out, unless a fixed run has nobody to give it."""
+        until_s = self._loop.clock() + _REST_AFTER_FAULT_S
+        if self._latch.stop and not self._can_wait:
+            log.error("this fault needs a resume, and nobody attends the run: it ends here")
+            self.has_given_up = self._is_quitting = True
+        while not self._is_quitting and (self._latch.stop or self._loop.clock() < until_s):
+            self._idle()
+            for key in self._keys().lower():
+                self._on_moving_key(key)
 
     def _await_enter(self) -> None:
         while self._keys():  # what was typed blind must not start a robot
@@ -82,9 +107,9 @@ class Episodes:
             self._idle()
             for key in self._keys().lower()[:1]:
                 if key == ENTER and (not self._latch.stop or self._resume()):
-                    return
+                    return self._policy.forget_outage()
                 if key == "h" and self._has_started:
-                    self._go_to(self._start_pose)
+                    self._go_to(self._start_pose())
                 elif key in "sn" and self.outcomes:
                     self._record(replace(self.outcomes.pop(), success=key == "s"))
                 elif key == "t":
@@ -101,6 +126,8 @@ class Episodes:
             tick = loop.follow(self._policy)
             if not self._loop.is_stopped and not self._policy.is_cut_off:  # a held robot is left as it is
                 success, played_s = tick.reading.success, played_s + tick.now_s - last_s
+            elif self._is_unattended and self._has_faulted:
+                success = False
             last_s = tick.now_s
             for key in self._keys().lower():
                 if key in "sn":
@@ -126,8 +153,12 @@ class Episodes:
         if not has_rest_pose:
             log.warning("the profile gives no rest pose, so the robot returns to where it started")
         log.info("returning slowly to rest; any key stops")
-        pose = np.where(limits.is_velocity, np.nan, limits.rest) if has_rest_pose else self._start_pose
+        pose = np.where(limits.is_velocity, np.nan, limits.rest) if has_rest_pose else self._start_pose()
         return self._go_to(pose) and has_rest_pose
+
+    def _start_pose(self) -> Values:
+        pose = self._loop.start_pose
+        return np.where(self._loop.limits.is_arm, np.nan if pose is None else pose, np.nan)
 
     def _go_to(self, pose: Values) -> bool:
         """Whether it got there. A stop or a fault ends the move."""
@@ -136,10 +167,10 @@ class Episodes:
         while (tick := self._loop.follow(source)).motion != "stopped":
             if self._keys():
                 self._latch.stop_here("a key was pressed")
-            elif not (np.abs(np.array(list(tick.sent.values())) - pose) > 1e-6).any():
+            elif (command := self._loop.command) is not None and not (np.abs(command - pose) > 1e-6).any():
                 settling_s = min(settling_s, tick.now_s)
                 is_off = limits.is_arm & (np.abs(limits.measure(tick.reading.state) - pose) > limits.tolerance)
-                if tick.now_s - settling_s >= _SETTLE_FOR_S and not is_off.any():
+                if tick.now_s - settling_s >= _SETTLE_FOR_S and not is_off.any() and not tick.glitch:
                     return True
                 if tick.now_s - settling_s > _SETTLE_WITHIN_S:
                     log.warning("the robot did not reach the pose")
@@ -153,7 +184,7 @@ class Episodes:
             for key in self._keys():
                 if (line := self._console.type(key)) is not None:
                     if line:
-                        self._policy.set_task(line)
+                        self._latch.set_task_here(line)
                     return log.info("task: %s", printable(line) or "unchanged")
 
     def _on_moving_key(self, key: str) -> None:
@@ -174,6 +205,7 @@ class Episodes:
     def _note_stop(self, tick: Tick) -> None:
         if tick.has("stop", "fault"):
             self._alarm_s = tick.now_s
+        self._has_faulted |= tick.has("fault")
 
     def _on_common_key(self, key: str) -> bool:
         if key == "q":

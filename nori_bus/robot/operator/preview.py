@@ -6,6 +6,7 @@ from nori_bus.errors import BusError
 from nori_bus.robot.control.guard import why_unbelievable
 from nori_bus.robot.control.limits import named
 from nori_bus.robot.control.loop import Loop
+from nori_bus.robot.control.source import Fault, Glitch
 from nori_bus.robot.control.tick import Arrival, Tick
 from nori_bus.robot.operator.console import Console
 from nori_bus.robot.sources.arm import ArmSource
@@ -14,6 +15,7 @@ from nori_bus.robot.sources.policy import PolicySource
 
 _FIRST_CALL_TIMEOUT_S = 120.0
 _FIRST_INPUTS_WITHIN_S = 3.0
+_FIRST_INPUTS_ROUND_TRIPS = 12  # more, for a far link to connect and come up to speed
 
 
 def dry_run(loop: Loop, policy: PolicySource, console: Console) -> list[dict[str, Any]]:
@@ -52,16 +54,28 @@ def _first_chunk(loop: Loop, policy: PolicySource, arm: ArmSource, console: Cons
     started_s = loop.clock()
     while True:
         policy.trial_asks.append(ask := arm.new_ask(loop.clock(), _FIRST_CALL_TIMEOUT_S))
-        tick = loop.watch()
-        while (reply := policy.replies.get(ask)) is None:
+        asked = tick = loop.watch()
+        while (reply := policy.replies.pop(ask, None)) is None:
             if console.exit_signal:
                 raise BusError("cancelled", "interrupted before the first chunk")
-            loop.watch()
+            tick = loop.watch()
         if isinstance(reply, BusError):
-            patience_s = _FIRST_CALL_TIMEOUT_S if reply.code in NODE_TROUBLE else _FIRST_INPUTS_WITHIN_S
-            if not reply.retryable or loop.clock() - started_s > patience_s:
+            patience_s = _FIRST_INPUTS_WITHIN_S + _FIRST_INPUTS_ROUND_TRIPS * (policy.nodes.bus.round_trip_s or 0.0)
+            patience_s = _FIRST_CALL_TIMEOUT_S if reply.code in NODE_TROUBLE else patience_s
+            if loop.clock() - started_s > patience_s:
+                raise _root_cause(policy, tick) or reply
+            if not reply.retryable and reply.code != "bad_input":  # the next frame may be whole
                 raise reply
         elif arm.binding.fits(reply.meta):
-            return tick, arm.check(reply)
+            return asked, arm.check(reply)
         else:
             policy.bind(reply.meta)  # the node was restarted with another policy, and nothing has moved yet
+
+
+def _root_cause(policy: PolicySource, tick: Tick) -> BusError | None:
+    """The node only knows that an input is missing."""
+    try:
+        policy.cameras.check(tick.now_s)
+    except (Glitch, Fault) as problem:
+        return BusError("bad_input", str(problem))
+    return BusError("bad_input", tick.glitch) if tick.glitch else None

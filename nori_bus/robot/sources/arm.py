@@ -16,7 +16,6 @@ from nori_bus.wire.messages import Chunk
 
 MAX_REJECTIONS = 3  # in a row
 _RETRY_AFTER_S = 0.1
-_SLOWEST_TICK_S = 2.0
 _PASSING_CODES = ("cancelled", "stopped")  # the latch, not a refusal, says whether we are stopped
 
 
@@ -25,6 +24,7 @@ class ArmSource:
         self.settings, self.name, self.task = arm, arm.name, arm.task
         self.player = Player(playback)
         self._playback, self._report = playback, report
+        self.forget_outage()
         self.restart()
 
     def bind(self, binding: Binding, limits: Limits) -> None:
@@ -38,29 +38,40 @@ class ArmSource:
     def restart(self) -> None:
         """Forget the queue, the reply in flight and, with the next ask, the node's memory of us."""
         self.player.clear()
-        self.outage: tuple[float, str] | None = None  # since when, and why
         self.is_approaching = self._is_executing = self._has_played = False
         self._needs_reset = True
         self._rejections = 0
-        self._retry_s, self._advanced_s = -math.inf, math.inf
+        self._retry_s = -math.inf
+
+    def forget_outage(self) -> None:
+        """Only a usable chunk or an operator's word does this: a restart goes on counting."""
+        self.outage: str | None = None  # why
+        self._waiting_since_s = math.inf  # the first ask after the last usable chunk
+
+    def note_answer(self) -> None:
+        """The model has answered, though with nothing to play."""
+        if not self.outage:
+            self._waiting_since_s = self.player.pending.asked_s if self.player.pending else math.inf
 
     def advance(self, now_s: float, elapsed_s: float) -> None:
-        paused_s, self._advanced_s = now_s - self._advanced_s, now_s
-        if paused_s > max(self._playback.resume_within_s, _SLOWEST_TICK_S):
-            raise Fault(f"no usable chunk for {paused_s:.1f} s: the robot's own loop was paused")
         self.player.advance(now_s, elapsed_s if self._is_executing else 0.0)
-        if self.outage and now_s - self.outage[0] > (limit_s := self._playback.resume_within_s):
-            raise Fault(f"no usable chunk for {limit_s:g} s: {self.outage[1]}")
+        if self.outage:
+            self._check_wait(now_s, self._playback.resume_within_s, self.outage)
 
     def miss_node(self, tick: Tick) -> None:
         """A call goes on dialling a dead node without failing, and that time is an outage too."""
-        if (ask := self.player.pending) and not self.outage:
-            self.outage = (ask.asked_s, "the node is away or not ready")
-            self._note(tick, "outage", self.outage[1])
+        if self.player.pending and not self.outage:
+            self.outage = "the node is away or not ready"
+            self._note(tick, "outage", self.outage)
 
     def ask(self, now_s: float) -> Ask | None:
         timeout_s = self._playback.max_age_s  # any later, it has expired
-        return self.player.ask(self.new_ask(now_s, timeout_s)) if now_s >= self._retry_s else None
+        if now_s < self._retry_s or not (ask := self.player.ask(self.new_ask(now_s, timeout_s))):
+            return None
+        # Asks that are dropped before they can time out must not hide a model that hangs.
+        self._check_wait(now_s, max(self._playback.resume_within_s, timeout_s), "no ask has been answered")
+        self._waiting_since_s = min(self._waiting_since_s, now_s)
+        return ask
 
     def new_ask(self, now_s: float, timeout_s: float) -> Ask:
         binding = self.binding
@@ -68,7 +79,7 @@ class ArmSource:
 
     def receive(self, ask: Ask, reply: Chunk | BusError, command: Values, tick: Tick) -> None:
         if ask is not self.player.pending:
-            return
+            return self.note_answer() if isinstance(reply, Chunk) else None
         self.player.pending = None
         try:
             if isinstance(reply, BusError):
@@ -76,7 +87,7 @@ class ArmSource:
             self._needs_reset = False
             self._take(ask, reply, command[self.binding.columns], tick)
         except BusError as error:
-            self._fail(ask, error, tick)
+            self._fail(error, tick)
 
     def check(self, chunk: Chunk) -> Arrival:
         """Calibrate a chunk, and have the guard judge it at the speed at which it would be played."""
@@ -110,7 +121,8 @@ class ArmSource:
     def _take(self, ask: Ask, chunk: Chunk, command: Values, tick: Tick) -> None:
         if not self.binding.fits(chunk.meta):
             old, new = printable(self.binding.meta.checkpoint), printable(chunk.meta.checkpoint)
-            raise Fault(f"the policy is now {new}, not {old}" if old != new else f"the contract of {new} has changed")
+            change = f"the policy is now {new}, not {old}" if old != new else f"the contract of {new} has changed"
+            raise Fault(change, needs_resume=True)
         self._report.chunks += 1
         self._report.latency_ms.append((tick.now_s - ask.asked_s) * 1e3)
         tick.arrivals.append(arrival := self.check(chunk))
@@ -122,7 +134,8 @@ class ArmSource:
         if verdict.violations:
             self._report.clamps += len(verdict.violations)
             self._note(tick, "clamped", f"a chunk was {verdict}")
-        self._rejections, self.outage = 0, None
+        self._rejections = 0
+        self.forget_outage()
         if queued := self.player.join(ask, chunk, verdict.actions, self._limits.is_arm, tick.now_s):
             self._enter(queued, command, tick)
         for warning in filter(None, (self.player.why_overlap_fails(chunk), *chunk.warnings)):
@@ -138,20 +151,30 @@ class ArmSource:
         if is_distant or seam is None:
             self.is_approaching, queued.seam = True, None
 
-    def _fail(self, ask: Ask, error: BusError, tick: Tick) -> None:
+    def _check_wait(self, now_s: float, limit_s: float, why: str) -> None:
+        if now_s - self._waiting_since_s > limit_s:
+            raise Fault(f"no usable chunk for {limit_s:g} s: {why}", needs_resume=True)
+
+    def _fail(self, error: BusError, tick: Tick) -> None:
         problem = printable(error.message)
         if error.code == "bad_output":
             return self._reject(f"a chunk was rejected: {problem}", tick)
+        # When a link slows down, frames pause once, and what is queued has no time to spare.
+        is_first_gap = error.code in ("missing_input", "stale_input") and not self.outage
+        self._retry_s = tick.now_s + (0.0 if is_first_gap else _RETRY_AFTER_S)
+        if error.code == "bad_input":  # such as a torn frame, and the next may be whole
+            return self._reject(f"the node refused: {problem}", tick)
         if not error.retryable and error.code not in _PASSING_CODES:
-            raise Fault(f"the node refused: {problem}")
+            self.note_answer()
+            raise Fault(f"the node refused: {problem}", needs_resume=error.code == "forbidden")
         if error.code == "timeout":
             problem += "; a slow policy needs a higher --max-age-s"
         if not self.outage and error.code not in _PASSING_CODES:
             self._note(tick, "outage", problem)
-        self.outage = (self.outage[0] if self.outage else ask.asked_s, problem)
-        self._retry_s = tick.now_s + _RETRY_AFTER_S
+        self.outage = problem
 
     def _reject(self, problem: str, tick: Tick) -> None:
+        self.note_answer()
         self._report.rejected_chunks += 1
         self._rejections += 1
         self._note(tick, "rejected", problem)

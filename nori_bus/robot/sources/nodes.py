@@ -2,20 +2,24 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from nori_bus.client.client import Client
 from nori_bus.client.latch import Latch
 from nori_bus.errors import BusError, printable
 from nori_bus.robot.control.tick import Ask
+from nori_bus.robot.sources.starting import first_ready
+from nori_bus.wire.limits import MAX_TIMEOUT_S
 from nori_bus.wire.messages import Chunk
 from nori_bus.wire.meta import Meta
+from nori_bus.wire.topics import camera_topic
 
 log = logging.getLogger(__name__)
 
 _MAX_OPEN_CALLS = 32
-_READY_POLL_S = 2.0
+_POLL_S = 0.02
+_DIAL_ROUND_TRIPS = 6  # TCP's handshake and CURVE's, then the request
 NODE_TROUBLE = ("unreachable", "timeout", "loading", "busy")
 
 Replies = dict[Ask, Chunk | BusError]
@@ -23,14 +27,15 @@ Replies = dict[Ask, Chunk | BusError]
 
 class Nodes:
     def __init__(self, clients: Sequence[Client]) -> None:
-        self.latch = Latch()
+        self.latch = Latch(confirms=True)
         self.bus = clients[0]  # the one in use
         self._clients = list(clients)
         self._checkpoint: str | None = None
         self._is_in_trouble = False
         self._workers = ThreadPoolExecutor(_MAX_OPEN_CALLS, "nori-bus-ask")
+        self._publisher = ThreadPoolExecutor(1, "nori-bus-publish")
         self._open: dict[Ask, Future[Chunk]] = {}
-        self._latest: dict[str, Future[Chunk]] = {}  # by session, on the node in use
+        self._latest: dict[tuple[Client, str], Future[Chunk]] = {}  # by node and session
         for client in clients:
             client.obey(self.latch)  # a stop sent to a standby counts too
 
@@ -39,25 +44,21 @@ class Nodes:
         return _ready_meta(self.bus)
 
     def wait_ready(self, timeout_s: float, is_cancelled: Callable[[], bool] = lambda: False) -> Meta:
-        """Use the first node that is ready. One that is away or loading is waited for; one that failed is not."""
-        deadline_s, hopefuls, told = time.monotonic() + timeout_s, list(self._clients), set()
-        while True:
-            for client in list(hopefuls):
-                try:
-                    meta = client.wait_ready(_READY_POLL_S)
-                except BusError as error:
-                    if not error.retryable:
-                        hopefuls.remove(client)
-                    if not hopefuls or time.monotonic() > deadline_s or is_cancelled():
-                        raise
-                    if (client, error.code) not in told:
-                        told.add((client, error.code))
-                        log.info("waiting for a node: %s", printable(error.message))
-                else:
-                    if client is not self._clients[0]:
-                        log.warning("starting on the standby %s, with %s", client.address, printable(meta.checkpoint))
-                    self.bus, self._checkpoint = client, meta.checkpoint
-                    return meta
+        """Use the first node that is ready, once the standing orders of all that can be reached are heard."""
+
+        def pause() -> None:
+            self.latch.confirm(self.latch.stop)  # nothing has been sent to the motors
+            if is_cancelled():
+                raise BusError("cancelled", "interrupted while waiting for a node")
+            time.sleep(_POLL_S)
+
+        waits = {client: self._workers.submit(client.wait_ready, timeout_s) for client in self._clients}
+        self.bus = first_ready(waits, pause)
+        meta = waits[self.bus].result()
+        if self.bus is not self._clients[0]:
+            log.warning("starting on the standby %s, with %s", self.bus.address, printable(meta.checkpoint))
+        self._checkpoint = meta.checkpoint
+        return meta
 
     def replies(self) -> Replies:
         """What has come back since the last tick. This is also when another node takes over."""
@@ -68,15 +69,24 @@ class Nodes:
                 self._checkpoint = reply.meta.checkpoint
         if standby := self._standby():
             log.warning("the node at %s is not answering: going over to %s", self.bus.address, standby.address)
-            replies |= dict.fromkeys(self._open, BusError("unreachable", f"the node at {self.bus.address} is away"))
-            self.bus, self._is_in_trouble, self._open, self._latest = standby, False, {}, {}
+            for ask in [*self._open]:  # one by one, since `send` may be adding another
+                del self._open[ask]
+                replies[ask] = BusError("unreachable", f"the node at {self.bus.address} is away")
+            self.bus, self._is_in_trouble, self._latest = standby, False, {}
         return replies
 
-    def send(self, ask: Ask) -> None:
-        call = self._workers.submit(self._call, self.bus, ask, self._latest.get(ask.session))
-        self._open[ask] = self._latest[ask.session] = call
+    def off_tick(self, work: Callable[[], None]) -> None:
+        """Do it soon, in order, on the thread that publishes."""
+        self._publisher.submit(work)
+
+    def send(self, ask: Ask, own_cameras: Collection[str] = ()) -> None:
+        """On the thread that publishes."""
+        bus = self.bus
+        call = self._workers.submit(self._call, bus, ask, self._latest.get((bus, ask.session)), own_cameras)
+        self._open[ask] = self._latest[bus, ask.session] = call
 
     def close(self) -> None:
+        self._publisher.shutdown()
         self._workers.shutdown(wait=False, cancel_futures=True)  # closing the clients ends the open calls
 
     def _standby(self) -> Client | None:
@@ -88,14 +98,17 @@ class Nodes:
         alike = [other for other, meta in ready.items() if meta.checkpoint == self._checkpoint]
         return next(iter(alike or (ready if self.latch.stop and not self.meta else ())), None)
 
-    def _call(self, bus: Client, ask: Ask, previous: Future[Chunk] | None) -> Chunk:
+    def _call(self, bus: Client, ask: Ask, previous: Future[Chunk] | None, own_cameras: Collection[str]) -> Chunk:
         """On a worker's thread."""
-        if previous and not previous.done():
-            bus.reset(ask.session, ask.timeout_s)  # cancels it; it must be over before the reset that counts
+        round_trip_s = bus.round_trip_s or 0.0
+        reset_timeout_s = min(ask.timeout_s + _DIAL_ROUND_TRIPS * round_trip_s, MAX_TIMEOUT_S)
+        # Over a far link, a call ends by itself sooner than it can be cancelled.
+        if previous and not wait([previous], 2 * round_trip_s).done:
+            bus.reset(ask.session, reset_timeout_s)  # cancels it; it must be over before the reset that counts
             wait([previous], ask.timeout_s)
         if ask.reset_first or previous is None:
-            bus.reset(ask.session, ask.timeout_s)
-        return bus.act(
+            bus.reset(ask.session, reset_timeout_s)
+        chunk = bus.act(
             ask.task,
             continuation=ask.continuation,
             session=ask.session,
@@ -103,11 +116,20 @@ class Nodes:
             state_topic=ask.state_topic,
             timeout_s=ask.timeout_s,
         )
+        own_topics = {f"{bus.robot}/{ask.state_topic}", *(camera_topic(bus.robot, name) for name in own_cameras)}
+        for source in chunk.sources:
+            if source.topic in own_topics and source.sender != bus.sender:
+                raise BusError(
+                    "forbidden",
+                    f"the model saw {printable(source.topic)} from another sender, so two robots are named "
+                    f"{bus.robot}: give each a key of its own, or its own --robot",
+                )
+        return chunk
 
 
 def _ready_meta(bus: Client) -> Meta | None:
     description = bus.description
-    return description.meta if description and description.status == "ready" else None
+    return description.meta if description and description.status == "ready" and bus.has_orders else None
 
 
 def _outcome(call: Future[Chunk]) -> Chunk | BusError:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nori_bus.errors import BusError, listing, printable
+from nori_bus.robot.cameras import Cameras
 from nori_bus.robot.config.binding import Arm, Binding, Body
 from nori_bus.robot.control.limits import Limits, Values
 from nori_bus.robot.control.report import Report
@@ -18,17 +19,27 @@ from nori_bus.wire.meta import Meta
 
 class PolicySource(ActionSource):
     def __init__(
-        self, nodes: Nodes, body: Body, limits: Limits, arms: Sequence[Arm], playback: Playback, report: Report
+        self,
+        nodes: Nodes,
+        cameras: Cameras,
+        body: Body,
+        limits: Limits,
+        arms: Sequence[Arm],
+        playback: Playback,
+        report: Report,
     ) -> None:
         self.nodes, self.playback, self.report = nodes, playback, report
         self.arms = {arm.name: ArmSource(arm, playback, report) for arm in arms}
-        self.replies: Replies = {}  # of this tick
+        self.replies: Replies = {}  # kept until they are taken, so that a glitch loses none
         self.trial_asks: list[Ask] = []  # they leave with the next tick, and their chunks are not played
-        self._body, self._limits = body, limits
-        self._task = nodes.latch.task  # one from before this run does not overrule the task that it was started with
+        self.cameras, self._body, self._limits = cameras, body, limits
         self._may_rebind = False
         for arm in self.arms.values():
-            arm.task = arm.task or (self._task.text if self._task else "")
+            arm.task = arm.task or (nodes.latch.task.text if nodes.latch.task else "")
+        if any(arm.task for arm in arms):  # a task from before this run does not overrule its own, from whichever node
+            tasks = {f"{name}: {arm.task}" if name else arm.task for name, arm in self.arms.items()}
+            nodes.latch.set_task_here("; ".join(sorted(tasks)))
+        self._task = nodes.latch.task
 
     @property
     def is_cut_off(self) -> bool:
@@ -55,15 +66,23 @@ class PolicySource(ActionSource):
         for arm in self.arms.values():
             arm.restart()
 
+    def forget_outage(self) -> None:
+        for arm in self.arms.values():
+            arm.forget_outage()
+
     def listen(self, tick: Tick) -> None:
-        self.replies, tick.asks, self.trial_asks = self.nodes.replies(), self.trial_asks, []
-        self._may_rebind |= tick.has("resume")
+        self.replies |= self.nodes.replies()
+        tick.asks, self.trial_asks = self.trial_asks, []
+        if tick.has("resume"):
+            self._may_rebind = True
+            self.forget_outage()
         if (task := self.nodes.latch.task) and task != self._task:
             self._task = task
             self.set_task(task.text)
             tick.events.append(Event("task", f"new task: {printable(task.text)}"))
 
     def targets(self, tick: Tick, command: Values, elapsed_s: float) -> Targets | None:
+        self.cameras.check(tick.now_s)
         self._take_replies(tick, command, elapsed_s)
         values, is_slow = np.full(len(command), np.nan), np.zeros(len(command), bool)
         for arm in self.arms.values():
@@ -80,12 +99,13 @@ class PolicySource(ActionSource):
             try:
                 self.bind(meta)
             except BusError as error:
-                raise Fault(error.message) from None
+                raise Fault(error.message, needs_resume=True) from None
             self.restart()
         self._may_rebind = False
         for arm in self.arms.values():
             arm.advance(tick.now_s, elapsed_s)
-        for ask, reply in self.replies.items():
+        replies, self.replies = self.replies, {}
+        for ask, reply in replies.items():
             self.arms[ask.session].receive(ask, reply, command, tick)
         for arm in () if meta else self.arms.values():
             arm.miss_node(tick)
