@@ -253,9 +253,9 @@ def test_a_second_robot_under_one_name_says_so_and_never_moves(rig):
 def test_a_simulation_whose_policy_fails_ends_each_episode_and_exits(rig):
     flags = ("robot", "--driver=sim", "--episodes=2", "--json")
     calls = iter(range(10**6))
-    node = Script(lambda seen: ramp(seen) * (np.nan if next(calls) > 1 else 1), joints=("elbow",), cameras=("top",), horizon=30).serve(
-        rig
-    )
+    node = Script(
+        lambda seen: ramp(seen) * (np.nan if next(calls) > 1 else 1), joints=("elbow",), cameras=("top",), horizon=30
+    ).serve(rig)
     done = order(rig, node, *flags, keys=rig.bundle("arm1"))
     assert (done.returncode, *map(json.loads(done.stdout).get, ("episodes", "successes", "faults"))) == (0, 2, 0, 2)
 

@@ -174,3 +174,14 @@ def test_at_any_latency_no_row_is_skipped_or_played_twice(latencies_s, rows, sto
     bench = Bench(policy(partial(ramp, rows=rows)), cycle(latencies_s), stop_then_move=stop_then_move)
     bench.play(5)
     np.testing.assert_allclose(np.diff(bench.played()), 1, atol=1e-3)
+
+
+def test_the_reset_before_the_first_act_is_not_expected_of_later_ones():
+    bench = Bench(guided(seen := []), latency_s=chain([0.4], repeat(0.2)))
+
+    def observed_after_the_reset(chunk):
+        chunk.sources[0].captured_s += 0.2 * (len(seen) == 1)
+
+    bench.nodes.tamper = observed_after_the_reset
+    bench.play(1)
+    assert seen[1].delay == 6

@@ -92,8 +92,10 @@ class Player:
 
     def join(self, ask: Ask, chunk: Chunk, rows: Values, blends: Mask, now_s: float) -> QueuedChunk | None:
         """Go over to a new chunk, unless nothing is left of it. Only the joints in `blends` fade across the seam."""
-        self._latencies_s.append(now_s - ask.asked_s)
         sensed_s, observed_s = capture_times_s(chunk, ask.asked_s)
+        # A reset before the act costs a round trip that the next asks will not pay.
+        sent_s = max(ask.asked_s, sensed_s - chunk.timing.queue_ms / 1e3) if ask.reset_first else ask.asked_s
+        self._latencies_s.append(now_s - sent_s)
         is_guided = bool(chunk.guidance and chunk.guidance.applied)
         start_s = ask.played_s if is_guided else self._played_by(sensed_s)
         queued = QueuedChunk(chunk, rows, start_s, observed_s, is_behind=self.queued is None)
