@@ -1,24 +1,80 @@
 """What the driver needs of LeRobot's cameras, and their interface does not offer."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 _READER_MARGIN_S = 2.0
 
 
-def stamped_frames(cameras: Iterable[Any]) -> list[tuple[object, float]]:
-    """Each camera's newest frame and its capture time, which `get_observation` does not pass on."""
-    to_monotonic_s = time.monotonic() - time.perf_counter()
-    frames = []
-    for camera in cameras:
-        with getattr(camera, "frame_lock", nullcontext()):
-            if (stamp_s := getattr(camera, "latest_timestamp", None)) is not None:
-                names = ("latest_frame", "latest_color_frame")
-                frames += [(getattr(camera, name, None), stamp_s + to_monotonic_s) for name in names]
-    return frames
+class Stamped(NamedTuple):
+    camera: Any
+    frame: object
+    captured_s: float
+
+
+class Frames:
+    """Picks the frames that are new out of each observation, as RGB, with their capture times."""
+
+    def __init__(self, parts: Sequence[Any], names: Iterable[str], *, stands_still: bool) -> None:
+        """`stands_still`: a simulator's world waits for an action, so its last frame stays true."""
+        self._robot, self._stands_still = parts[0], stands_still
+        self.cameras = [camera for part in parts for camera in _cameras_of(part).values()]
+        self._named = {name: _camera_named(name, parts) for name in names}
+        self._given: dict[str, tuple[object, NDArray[Any]]] = {}  # the robot's last array, and what it held then
+
+    def stamps(self) -> list[Stamped]:
+        """Each camera's newest frame and its capture time, which `get_observation` does not pass on."""
+        to_monotonic_s = time.monotonic() - time.perf_counter()
+        stamps = []
+        for camera in self.cameras:
+            with getattr(camera, "frame_lock", nullcontext()):
+                if (stamp_s := getattr(camera, "latest_timestamp", None)) is not None:
+                    names = ("latest_frame", "latest_color_frame")
+                    stamps += [Stamped(camera, getattr(camera, name, None), stamp_s + to_monotonic_s) for name in names]
+        return stamps
+
+    def new_in(
+        self, observation: Mapping[str, Any], stamps: Sequence[Stamped], read_s: float
+    ) -> dict[str, tuple[NDArray[Any], float]]:
+        frames = {}
+        for name, named in self._named.items():
+            image = observation.get(name)
+            is_made_up = getattr(self._robot, f"_last_{name}_frame", image) is None  # the EarthRover's black one
+            if image is None or is_made_up or self._is_repeated(name, image):
+                continue
+            if own := next((stamp for stamp in stamps if stamp.frame is image), None):
+                camera, pixels, captured_s = own.camera, image, own.captured_s
+            else:  # the robot made it, perhaps from its camera's frame, and may use its memory again
+                camera, pixels = named, np.array(image)
+                captured_s = min([read_s, *(stamp.captured_s for stamp in stamps if stamp.camera is named)])
+            self._given[name] = image, pixels
+            frames[name] = pixels[..., ::-1] if _is_bgr(camera) else pixels, captured_s
+        return frames
+
+    def _is_repeated(self, name: str, image: NDArray[Any]) -> bool:
+        last, pixels = self._given.get(name, (None, image))
+        return image is last and not self._stands_still and (image is pixels or np.array_equal(image, pixels))
+
+
+def _cameras_of(owner: Any) -> dict[str, Any]:
+    cameras = getattr(owner, "cameras", None)
+    return cameras if isinstance(cameras, dict) else {}
+
+
+def _camera_named(name: str, parts: Sequence[Any]) -> Any:
+    """A robot that is read from afar has only its cameras' configs."""
+    owners = [*parts, *(getattr(part, "config", None) for part in parts)]
+    return next((_cameras_of(owner)[name] for owner in owners if name in _cameras_of(owner)), None)
+
+
+def _is_bgr(camera: Any) -> bool:
+    return any(getattr(owner, "color_mode", None) == "bgr" for owner in (camera, getattr(camera, "config", None)))
 
 
 def make_safe_to_close(camera: Any) -> None:

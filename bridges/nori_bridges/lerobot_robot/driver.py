@@ -2,13 +2,16 @@
 
 import dataclasses
 import logging
+import math
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from nori_bridges.lerobot_robot.cameras import make_safe_to_close, stamped_frames
+from nori_bridges.lerobot_robot.answers import Answers
+from nori_bridges.lerobot_robot.calibration import refusing_calibration
+from nori_bridges.lerobot_robot.cameras import Frames, make_safe_to_close
 from nori_bridges.lerobot_robot.flags import parse_flags, refusing
 from nori_bus.errors import BusError, listing, needs_extra
 from nori_bus.robot.driver import Driver, Reading
@@ -20,28 +23,38 @@ log = logging.getLogger(__name__)
 
 _TORQUE_SWITCH = "disable_torque_on_disconnect"
 _ZERO_AT_REST = (".vel", ".torque", "_velocity")
+_SILENT_AFTER_S = 0.5
+_LONGEST_TICK_S = 0.25
+_SELF_CALIBRATING = ("omx_follower",)
 _PROFILES = {"so100_follower": "so101", "so101_follower": "so101", "bi_so_follower": "so101-bimanual"}
 
 
 class LeRobotDriver(Driver):
-    """`velocity_joints` names the actions that are no positions, where their names do not show it."""
+    """`velocity_joints` names the actions that are no positions, where their names do not show it.
 
-    def __init__(self, flags: tuple[str, ...] = (), velocity_joints: tuple[str, ...] = ()) -> None:
+    `self_calibrates` is for a robot that calibrates as it connects, with nobody's help.
+    """
+
+    def __init__(
+        self, flags: tuple[str, ...] = (), velocity_joints: tuple[str, ...] = (), self_calibrates: bool = False
+    ) -> None:
         config = parse_flags(flags)
         with refusing(f"LeRobot could not build {config.type}"):
             self._robot = robot = make_robot_from_config(config)
         # Off from the start: LeRobot also disconnects when a connect fails, and when the robot is collected.
         self._torque_switches = [(owner, getattr(owner, _TORQUE_SWITCH)) for owner in _switch_owners(robot)]
         self._allow_release(False)
-        for camera in _cameras(robot):
-            make_safe_to_close(camera)
-        self._sent_frames: dict[str, object] = {}
+        self._flags, self._self_calibrates = flags, self_calibrates or config.type in _SELF_CALIBRATING
+        self._answers, self._read_s = Answers(_parts(robot)), -math.inf
 
         features = robot.observation_features
         self._state_names = [name for name, kind in features.items() if kind in (float, int)]
         self.cameras = tuple(name for name, shape in features.items() if isinstance(shape, tuple) and shape[2:] == (3,))
         self.joints = tuple(robot.action_features)
         self.is_real = config.type != "sim"
+        self._frames = Frames(_parts(robot), self.cameras, stands_still=not self.is_real)
+        for camera in self._frames.cameras:
+            make_safe_to_close(camera)
         self.velocity_joints = self._velocities(velocity_joints)
         if not self.is_real:
             self.rate_hz = robot.descriptor.fps
@@ -50,33 +63,42 @@ class LeRobotDriver(Driver):
             self.units, self.profile = ("degrees", _PROFILES[config.type]) if in_degrees else ("normalized", None)
 
     def connect(self) -> None:
-        with refusing(f"LeRobot could not connect to {self._robot.name}"):
+        with (
+            refusing(f"LeRobot could not connect to {self._robot.name}"),
+            refusing_calibration(_parts(self._robot), self._flags, self_calibrates=self._self_calibrates),
+        ):
             self._robot.connect()
+        self._read_s = time.monotonic()
 
     def observe(self) -> Reading:
-        started_s = time.monotonic()
-        frames = stamped_frames(_cameras(self._robot))
-        observation = self._robot.get_observation()
-        frames += stamped_frames(_cameras(self._robot))  # one may have moved on, just before the read or just after
-        images, captured_s = {}, {}
-        for name in self.cameras:
-            image = observation[name]
-            stamp_s = next((stamp_s for frame, stamp_s in frames if frame is image), None)
-            if stamp_s is None:  # the robot made it, and may use its memory again
-                images[name], captured_s[name] = np.array(image), started_s
-            elif image is not self._sent_frames.get(name):
-                images[name], captured_s[name], self._sent_frames[name] = image, stamp_s, image
-        state = {name: float(observation[name]) for name in self._state_names}
-        return Reading(state=state, images=images, captured_s=captured_s, success=self._success())
+        if self._answers.oldest and time.monotonic() - self._read_s > _LONGEST_TICK_S:
+            self._catch_up()
+        stamps, started_s = self._frames.stamps(), time.monotonic()
+        observation = self._read(started_s)
+        stamps += self._frames.stamps()  # one may have moved on, just before the read or just after
+        answered_s, source = self._answers.oldest or (started_s, "")
+        if started_s - answered_s > _SILENT_AFTER_S:
+            raise BusError("stale_input", f"{source} has not answered for over {_SILENT_AFTER_S:g} s: check its link")
+        frames = self._frames.new_in(observation, stamps, answered_s)
+        return Reading(
+            state={name: float(observation[name]) for name in self._state_names},
+            state_captured_s=answered_s if source else None,
+            images={name: pixels for name, (pixels, _) in frames.items()},
+            captured_s={name: captured_s for name, (_, captured_s) in frames.items()},
+            success=self._success(),
+        )
 
-    def apply(self, targets: Mapping[str, float]) -> None:
-        self._robot.send_action(dict(targets))
+    def apply(self, targets: Mapping[str, float]) -> Mapping[str, float] | None:
+        sent = self._robot.send_action(dict(targets))
+        if not isinstance(sent, Mapping):  # a plug-in may not say
+            return None
+        return {joint: float(sent.get(joint, target)) for joint, target in targets.items()}
 
-    def hold(self, targets: Mapping[str, float]) -> None:
-        if self._robot.supports_command_hold:
-            self._robot.hold()
-        else:
-            self.apply(targets)
+    def hold(self, targets: Mapping[str, float]) -> Mapping[str, float] | None:
+        if not self._robot.supports_command_hold:
+            return self.apply(targets)
+        self._robot.hold()
+        return None
 
     def reset(self) -> bool:
         start_episode(self._robot)
@@ -91,6 +113,20 @@ class LeRobotDriver(Driver):
                 self._robot.disconnect()
         else:
             self._leave_connected()
+
+    def _read(self, came_after_s: float) -> Mapping[str, Any]:
+        observation: Mapping[str, Any] = self._robot.get_observation()
+        self._answers.note(came_after_s)
+        self._read_s = time.monotonic()
+        return observation
+
+    def _catch_up(self) -> None:
+        """What came while nobody was reading may be as old as the gap. So wait a moment for a newer answer."""
+        self._read(self._read_s)
+        drained_s = self._read_s
+        while (oldest := self._answers.oldest) and oldest[0] < drained_s > self._read_s - _LONGEST_TICK_S:
+            time.sleep(0.005)
+            self._read(time.monotonic())
 
     def _leave_connected(self) -> None:
         if self._robot.is_connected:
@@ -134,8 +170,3 @@ def _switch_owners(robot: Any) -> list[Any]:
     for config in configs:
         configs += [inner for inner in getattr(config, "__dict__", {}).values() if dataclasses.is_dataclass(inner)]
     return [config for config in configs if hasattr(config, _TORQUE_SWITCH)]
-
-
-def _cameras(robot: Any) -> list[Any]:
-    by_name = (getattr(part, "cameras", None) for part in _parts(robot))
-    return [camera for cameras in by_name if isinstance(cameras, dict) for camera in cameras.values()]

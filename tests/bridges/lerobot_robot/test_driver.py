@@ -154,6 +154,31 @@ def test_the_documented_so101_command_moves_servos_and_minds_their_torque(rig, s
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("has_file", [False, True])
+def test_an_arm_that_is_not_calibrated_is_refused_with_its_torque_on(so101, tmp_path, has_file):
+    if has_file:
+        (file := tmp_path / "my_arm.json").write_text(file.read_text().replace('"range_min": 0', '"range_min": 9'))
+    so101.turn_torque_on()
+    flags = ["--robot.type=so101_follower", f"--robot.id={'my_arm' if has_file else 'new'}", *so101.flags]
+    driver = build_driver("lerobot", {}, flags)
+    with refused("bad_setting", f"lerobot-calibrate {' '.join(flags)}"):
+        driver.connect()
+    driver.close(release_torque=False)
+    assert so101.torque == {True}
+
+
+@pytest.mark.slow
+def test_the_action_that_lerobot_clipped_is_the_one_reported(so101):
+    flags = ["--robot.type=so101_follower", "--robot.id=my_arm", "--robot.max_relative_target=5.0", *so101.flags]
+    driver = build_driver("lerobot", {}, flags)
+    driver.connect()
+    sent = driver.apply({**driver.observe().state, "elbow_flex.pos": 40.0})
+    driver.close(release_torque=False)
+    assert sent["elbow_flex.pos"] == pytest.approx(5, abs=0.2)
+    eventually(lambda: abs(so101.degrees("elbow_flex") - 5) < 0.2)
+
+
+@pytest.mark.slow
 def test_a_cameras_frame_is_sent_once_with_its_capture_time(so101):
     with zmq.Context() as context, context.socket(zmq.XPUB) as feed, ThreadPoolExecutor(1) as pool:
         port = feed.bind_to_random_port("tcp://127.0.0.1")

@@ -37,6 +37,10 @@ class Servos:
         whole_range = {"drive_mode": 0, "homing_offset": 0, "range_min": 0, "range_max": _STEPS}
         path.write_text(json.dumps({joint: {"id": id_, **whole_range} for id_, joint in enumerate(JOINTS, 1)}))
 
+    def turn_torque_on(self):
+        for registers in self._registers.values():
+            registers[_TORQUE] = 1
+
     @property
     def torque(self):
         return {bool(registers[_TORQUE]) for registers in self._registers.values()}

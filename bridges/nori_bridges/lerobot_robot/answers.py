@@ -1,0 +1,33 @@
+"""When a robot last really answered. Several of LeRobot's hand back their last answer while the hardware is silent."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+# Where LeKiwi's client, the EarthRover and the Unitree G1 keep it. Each answer puts a new object there.
+_KEPT_IN = ("last_remote_state", "_last_robot_data", "_lowstate")
+
+
+class Answers:
+    def __init__(self, parts: Iterable[Any]) -> None:
+        self._parts = list(parts)
+        self._last = {source: (answer, -math.inf) for source, answer in self._kept().items()}
+
+    def note(self, came_after_s: float) -> None:
+        """After a read. The answers that are new came no earlier than this."""
+        for source, answer in self._kept().items():
+            if answer is not self._last.get(source, (None,))[0]:
+                self._last[source] = answer, came_after_s
+
+    @property
+    def oldest(self) -> tuple[float, str] | None:
+        """When the longest silent source answered, and its name. None for a robot that keeps no answers."""
+        return min(((at_s, source) for source, (_, at_s) in self._last.items()), default=None)
+
+    def _kept(self) -> dict[str, object]:
+        kept = {}
+        for part in self._parts:
+            kept |= {str(part): getattr(part, name) for name in _KEPT_IN if hasattr(part, name)}
+            by_motor = getattr(getattr(part, "bus", None), "_last_known_states", {})  # Damiao's and Robstride's CAN
+            kept |= {f"motor {motor} of {part}": state for motor, state in by_motor.items()}
+        return kept
