@@ -51,6 +51,11 @@ class Sender:
             self.socket.send_multipart(parts, zmq.DONTWAIT)
 
 
+def rebound(context, port, kind=zmq.PUB):
+    with suppress(zmq.ZMQError):
+        return Sender(context, kind, port)
+
+
 @pytest.fixture
 def context():
     context = zmq.Context()
@@ -148,13 +153,39 @@ def test_a_feed_that_restarts_with_another_clock_is_picked_up(rig, context):
     bench = Bench(rig, context, formats.NORI, sender, foreign_clock=True)
     bench.pass_on(sender, nori_message("front", 5e5))
     sender.socket.close(linger=0)
-
-    def rebound():
-        with suppress(zmq.ZMQError):
-            return Sender(context, port=sender.port)
-
-    sender, restarted_s = eventually(rebound), time.monotonic()
+    sender, restarted_s = eventually(lambda: rebound(context, sender.port)), time.monotonic()
     eventually(lambda: bench.pass_on(sender, nori_message("front", 3.0)).captured_s >= restarted_s)
+
+
+@pytest.mark.parametrize("fault", ["a message over the limit", "another kind of socket"])
+def test_a_feed_is_dialled_again_after_a_protocol_error(rig, context, monkeypatch, fault):
+    monkeypatch.setattr("nori_bridges.cameras.feed.MAX_FRAME_BYTES", 10_000)
+    sender = Sender(context, zmq.REP if "socket" in fault else zmq.PUB)
+    ended = sender.socket.get_monitor_socket(zmq.EVENT_DISCONNECTED)
+    bench = Bench(rig, context, formats.NORI, sender)
+    if "socket" in fault:
+        eventually(lambda: bench.relay.turn() or ended.poll(0))
+        sender.socket.disable_monitor()
+        sender.socket.close(linger=0)
+        sender = eventually(lambda: rebound(context, sender.port))
+    else:
+        bench.pass_on(sender, nori_message("first", time.monotonic()))
+        sender.send([bytes(20_000)])
+        sender.socket.disable_monitor()
+    eventually(lambda: bench.pass_on(sender, nori_message("good", time.monotonic())).topic == "arm1/camera/good")
+
+
+@pytest.mark.parametrize(
+    ("kind", "parts"), [(formats.LEKIWI, [b'{"_cams": ["front"]}', JPEG]), (formats.NORI, nori_message("front", 7.0))]
+)
+def test_a_repeated_frame_keeps_its_first_capture_time_even_over_a_new_connection(rig, context, kind, parts):
+    socket_type = zmq.PUSH if kind is formats.LEKIWI else zmq.PUB
+    sender = Sender(context, socket_type)
+    bench = Bench(rig, context, kind, sender, foreign_clock=True)
+    first = bench.pass_on(sender, parts)
+    sender.socket.close(linger=0)
+    sender = eventually(lambda: rebound(context, sender.port, socket_type))
+    assert [bench.pass_on(sender, parts).captured_s for _ in range(3)] == [first.captured_s] * 3
 
 
 @given(st.floats(-1e9, 1e9), st.lists(st.floats(0, 0.03), min_size=1, max_size=50))
