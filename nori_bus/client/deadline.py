@@ -14,7 +14,11 @@ class Deadline:
 
     def __init__(self, timeout_s: float, route: Route | None = None) -> None:
         if not isinstance(timeout_s, int | float) or not 0 < timeout_s <= MAX_TIMEOUT_S:
-            raise BusError("bad_request", f"timeout_s must be above 0 and at most {MAX_TIMEOUT_S:g}, not {timeout_s}")
+            is_too_long = isinstance(timeout_s, int | float) and timeout_s > MAX_TIMEOUT_S
+            raise BusError(
+                "too_large" if is_too_long else "bad_request",
+                f"timeout_s must be above 0 and at most {MAX_TIMEOUT_S:g}, not {timeout_s}",
+            )
         self.timeout_s = timeout_s
         self._route = route
         self._started_s = time.monotonic()

@@ -19,7 +19,11 @@ def to_state(state: StateLike) -> State:
     if not isinstance(state, Mapping):
         return State(values=as_floats(state, "state"))
     if not all(isinstance(name, str) and len(name) <= MAX_NAME_CHARS for name in state):
-        raise BusError("bad_input", f"state is named by strings of up to {MAX_NAME_CHARS} characters")
+        is_too_long = all(isinstance(name, str) for name in state)
+        raise BusError(
+            "too_large" if is_too_long else "bad_input",
+            f"state is named by strings of up to {MAX_NAME_CHARS} characters",
+        )
     return State(values=as_floats(list(state.values()), "state"), names=tuple(state))
 
 
