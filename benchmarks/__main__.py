@@ -16,6 +16,7 @@ _NAMES = (
     "scaling",
     "replicas",
     "player",
+    "far_link",
     "recording",
     "abilities",
 )

@@ -26,7 +26,6 @@ Act = Callable[[int], Floats]  # from a round's number
 _INSTRUCTION = "pick up the red cup"
 _PATIENCE_S = 600.0
 _PEERS = ("lerobot-policy-server, raw", "lerobot-policy-server, JPEG")
-_DEFAULTS = "node, no settings"
 # Without instructions for it, a CPU takes eight times as long in bfloat16.
 _REDUCED = ["dtype=int8", *(["dtype=bfloat16"] if torch.ops.mkldnn._is_mkldnn_bf16_supported() else [])]
 
@@ -65,35 +64,45 @@ def _robot(node: KeyedNode, name: str = "arm") -> Iterator[Client]:
         yield bus
 
 
-def _race(policy_type: str, settings: list[str], rounds: int) -> dict[str, list[Floats]]:
-    """Print each contender's time, and how far its chunks are from those of a node with no settings."""
+def _race(
+    policy_type: str, settings: list[str], rounds: int, peer_module: str | None = None
+) -> dict[str, list[Floats]]:
+    """Print each contender's time, and how far its chunks are from those of the node with the first settings."""
     scenes = Scenes(rounds + 1)
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         checkpoint = save_default_size(policy_type, Path(folder))
-        nodes = {setting: stack.enter_context(_node(checkpoint, setting)) for setting in ["", *settings]}
-        peer = stack.enter_context(lerobot_peer(checkpoint))
+        nodes = {setting: stack.enter_context(_node(checkpoint, setting)) for setting in settings}
+        peer = stack.enter_context(lerobot_peer(checkpoint, module=peer_module))
         contenders: dict[str, Act] = {
             _PEERS[0]: lambda number: peer(scenes.frames(number), scenes.state(number), "raw", _INSTRUCTION),
             _PEERS[1]: lambda number: peer(scenes.frames(number), scenes.state(number), "jpeg", _INSTRUCTION),
         }
         for setting, node in nodes.items():
             bus = stack.enter_context(_robot(node))
-            contenders[f"node, {setting}" if setting else _DEFAULTS] = partial(scenes.ask, bus)
+            contenders[_name(setting)] = partial(scenes.ask, bus)
         chunks: dict[str, list[Floats]] = {name: [] for name in contenders}
 
         def take_turn(name: str, number: int) -> float:
             return timed(lambda: chunks[name].append(contenders[name](number)))
 
-        _report(interleave({name: partial(take_turn, name) for name in contenders}, rounds, warm_up=1), chunks)
+        _report(
+            interleave({name: partial(take_turn, name) for name in contenders}, rounds, warm_up=1),
+            chunks,
+            _name(settings[0]),
+        )
     return chunks
 
 
-def _report(times: Mapping[str, Spread], chunks: Mapping[str, list[Floats]]) -> None:
+def _name(settings: str) -> str:
+    return f"node, {settings or 'no settings'}"
+
+
+def _report(times: Mapping[str, Spread], chunks: Mapping[str, list[Floats]], reference: str) -> None:
     best = Spread(*np.min([times[name] for name in _PEERS], axis=0))
     print(f"{'':<28}{'p50 / p99':>20}  {'of the peer':>13}  error in degrees, RMS / largest")
     for name, spread in times.items():
-        errors = np.abs(np.subtract(chunks[name], chunks[_DEFAULTS]))
-        error = "" if name in (*_PEERS, _DEFAULTS) else f"{np.sqrt(np.mean(errors**2)):.2g} / {errors.max():.2g}"
+        errors = np.abs(np.subtract(chunks[name], chunks[reference]))
+        error = "" if name in (*_PEERS, reference) else f"{np.sqrt(np.mean(errors**2)):.2g} / {errors.max():.2g}"
         print(f"{name:<28}{spread}  {spread.p50_ms / best.p50_ms:5.2f}x {spread.p99_ms / best.p99_ms:5.2f}x  {error}")
 
 
@@ -108,16 +117,16 @@ def main(context: click.Context) -> None:
 @click.option("--rounds", default=20)
 def act(rounds: int) -> None:
     """Default-size ACT. This runs if no command is given."""
-    chunks = _race("act", ["fast=true", *_REDUCED], rounds)
-    difference = np.abs(np.subtract(chunks[_PEERS[0]], chunks[_DEFAULTS])).max()
+    chunks = _race("act", ["", "fast=true", *_REDUCED], rounds)
+    difference = np.abs(np.subtract(chunks[_PEERS[0]], chunks[_name("")])).max()
     print(f"With raw frames and no settings, node and peer differ by at most {difference:.2g}")
 
 
 @main.command()
 @click.option("--rounds", default=3)
 def smolvla(rounds: int) -> None:
-    """Default-size SmolVLA."""
-    _race("smolvla", ["dtype=float32", *_REDUCED], rounds)
+    """Default-size SmolVLA, with LeRobot's server in float32 too."""
+    _race("smolvla", ["dtype=float32", *_REDUCED], rounds, "benchmarks.lerobot_float32")
 
 
 @main.command()

@@ -1,4 +1,7 @@
-"""Three ways to play chunks on the demo's drifting target, as the model's answers come later and later."""
+"""Three ways to play chunks on the demo's drifting target, as the model's answers come later and later.
+
+All three are our own player: whole, or with parts removed. Time is simulated; `far_link` uses real sockets.
+"""
 
 import random
 import statistics
@@ -28,7 +31,7 @@ _ROW = "| {} | {} ms | {:.0f}% | {:.2f} s | {:.1f}% | {:.1f}° | {:.1f}° |"
 
 
 class ReplaceTheQueue(Player):
-    """What a simple client does: it asks ahead too, but plays each new chunk from its first row."""
+    """Our own player with parts removed, and no other project's client: it plays each chunk from its first row."""
 
     def _played_by(self, sensed_s: float) -> float:
         return self._played_s
@@ -39,6 +42,7 @@ STRATEGIES = {
     "stop-then-move": (Player, Playback(stop_then_move=True)),
     "replace-the-queue": (ReplaceTheQueue, Playback(blend_s=0.0)),
 }
+LABELS = {"replace-the-queue": "player without alignment or blend"}
 
 
 class Score(NamedTuple):
@@ -88,7 +92,9 @@ def plot(scores: dict[str, list[Score]], path: Path) -> None:
     figure = Figure((12, 3), dpi=110, layout="constrained")
     for column, (axes, title) in enumerate(zip(figure.subplots(1, len(titles)), titles, strict=True)):
         for (strategy, row), style in zip(scores.items(), ("o-", "s--", "^:"), strict=True):
-            axes.plot(DELAYS_MS, [score[column] for score in row], style, label=strategy, clip_on=False)
+            axes.plot(
+                DELAYS_MS, [score[column] for score in row], style, label=LABELS.get(strategy, strategy), clip_on=False
+            )
         axes.set(title=title, xlabel="Added delay (ms)", xticks=DELAYS_MS, ylim=(0, None))
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(scores), frameon=False)
@@ -108,7 +114,7 @@ def main(episodes: int, kind: str, model: str | None, settings: dict[str, str], 
     for strategy, row in scores.items():
         for delay_ms in DELAYS_MS:
             row.append(score := measure(runner, strategy, delay_ms, episodes))
-            print(_ROW.format(strategy, delay_ms, *score).replace("nan s", "never"))
+            print(_ROW.format(LABELS.get(strategy, strategy), delay_ms, *score).replace("nan s", "never"))
     if plot_path:
         plot(scores, plot_path)
 

@@ -144,6 +144,8 @@ def main(turns: int, quick: bool, plot: Path | None) -> None:
         trip, age = trips[contender.name], Spread.of(contender.ages_s)
         ratios = f"{trip.p50_ms / best.p50_ms:.2f} / {trip.p99_ms / best.p99_ms:.2f}"
         print(f"{contender.name:<34}{trip}{ratios:>17}   {age}{contender.cpu_s / turns / _BLOCK * 1e3:12.1f} ms")
+    ours, rep = trips[contenders[0].name], trips[peers[0].name]
+    print(f"From topics, against the bare REP server: {ours.p50_ms / rep.p50_ms:.2f}x (the aim is 0.6x)")
     if plot:
         shown = {name: trip for name, trip in trips.items() if "publish then" not in name}
         save_bars(plot, "Round trip: instant model, two 640x480 cameras", shown)

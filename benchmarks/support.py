@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from nori_bus import Adapter, Meta, Observation
 from nori_bus.keys.folder import KeyFolder
-from nori_bus.node.process import NodeProcess
+from nori_bus.launch.node import NodeProcess
 from nori_bus.wire.images import Pixels
 
 ROOT = Path(__file__).parent.parent
