@@ -19,6 +19,7 @@ from nori_bus.wire import codec, topics
 from nori_bus.wire.images import Image
 from nori_bus.wire.messages import Ack, Failure, Message, Pong, State
 from nori_bus.wire.outbox import Outbox
+from nori_bus.wire.sensors import sensor_of
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ class Publisher(Channel):
             message = codec.decode_at_node(frames)  # type: ignore[assignment]
         with self._lock:
             message.seq = self._last_seq[topic] = self._last_seq.get(topic, 0) + 1
-            if image or state:
+            if sensor_of(message):
                 self._marks[topic], self._marked_s[topic] = message.seq, now_s
             self._outbox.put(message, codec.size_bytes(frames))
         return message.seq

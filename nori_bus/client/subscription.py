@@ -12,6 +12,7 @@ from nori_bus.client.link import Channel
 from nori_bus.errors import BusError, listing
 from nori_bus.wire.codec import UNDERSTOOD
 from nori_bus.wire.messages import Ack, CallRecord, Done, Failure, Message, Subscribe, Unknown
+from nori_bus.wire.sensors import reading_bytes
 
 _RENEW_INTERVAL_S = 2.0
 _SILENCE_LIMIT_S = 15.0
@@ -153,7 +154,7 @@ class Subscriber(Channel):
 
 
 def _rough_bytes(message: Message) -> int:
-    return 4096 + (len(message.image.data) if message.image else _call_bytes(message.call) if message.call else 0)
+    return 4096 + (_call_bytes(message.call) if message.call else reading_bytes(message))
 
 
 def _call_bytes(record: CallRecord) -> int:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from nori_bus.wire.messages import Message
+from nori_bus.wire.sensors import is_frame
 
 MAX_HELD_PER_TOPIC = 256
 MAX_HELD_BYTES = 2**26
@@ -58,9 +59,9 @@ class Outbox:
 
     def put(self, message: Message, size_bytes: int) -> None:
         queue = self._held.setdefault(message.topic, deque())
-        queue.append(_Held(queue[0].turn if queue and message.image else next(self._turns), message, size_bytes))
+        queue.append(_Held(queue[0].turn if queue and is_frame(message) else next(self._turns), message, size_bytes))
         self._held_bytes += size_bytes
-        if len(queue) > (1 if message.image else MAX_HELD_PER_TOPIC):
+        if len(queue) > (1 if is_frame(message) else MAX_HELD_PER_TOPIC):
             self._pop(message.topic)
         if len(self._held) > MAX_HELD_TOPICS:
             self._drop_topic(next(iter(self._held)))
@@ -113,7 +114,8 @@ class Outbox:
             topics = [
                 topic
                 for topic, queue in self._held.items()
-                if queue[0].size_bytes <= _SMALL_BYTES and awaiting[topic] < (1 if queue[0].message.image else _OVERRUN)
+                if queue[0].size_bytes <= _SMALL_BYTES
+                and awaiting[topic] < (1 if is_frame(queue[0].message) else _OVERRUN)
             ]
         return min(topics, key=lambda topic: self._held[topic][0].turn, default=None)
 
