@@ -22,7 +22,7 @@ _EPISODE_LIMIT_S = 30
 
 def play(node: KeyedNode, round_trip_ms: int, first_seed: int, episodes: int) -> dict[str, Any]:
     """One robot's own summary."""
-    with Relay(Address.parse(node.address).port, round_trip_s=round_trip_ms / 1e3) as relay:  # type: ignore[no-untyped-call]
+    with Relay(Address.parse(node.address).port, round_trip_s=round_trip_ms / 1e3) as relay:
         flags = [f"--node={relay.address}", f"--keys={node.keys}", f"--robot=arm-{round_trip_ms}-{first_seed}"]
         flags += ["--driver=sim", "--set=target=drifting", f"--set=seed={first_seed}", f"--episodes={episodes}"]
         done = subprocess.run(

@@ -19,6 +19,7 @@ from nori_bus.errors import BusError, printable
 
 _GREETING = b"\xff"  # what a ZeroMQ socket says first, unasked
 _KNOCK_TIMEOUT_S = 3.0
+_KNOCK_EVERY_S = 0.2
 _LOOK_UP_EVERY_S = 1.0
 _LOOK_UP_ALLOWANCE_S = 3.0
 _MAX_ADDRESSES = 8
@@ -47,7 +48,7 @@ class Route:
         self._node = node
         self._doors: list[_Door] = []
         self._door: _Door | None = None
-        self._look_up_at_s = -math.inf
+        self._look_up_at_s = self._knock_at_s = -math.inf
         self._errands: set[Hashable] = set()
         self._lock = threading.Lock()
 
@@ -63,9 +64,12 @@ class Route:
 
     def explore(self) -> None:
         """Find out anew. It may be called at any rate."""
-        if time.monotonic() >= self._look_up_at_s:
+        now_s = time.monotonic()
+        if now_s >= self._look_up_at_s:
             self._start(self._look_up)
-        self._knock_at_all()
+        if now_s >= self._knock_at_s:
+            self._knock_at_s = now_s + _KNOCK_EVERY_S
+            self._knock_at_all()
 
     def _knock_at_all(self) -> None:
         for door in {*self._doors, self._door} - {None}:  # the one in use too: the name service may be wrong

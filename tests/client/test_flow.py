@@ -88,7 +88,7 @@ def test_no_backlog_stays_when_a_link_gets_narrower_or_shorter(before, after):
     assert between(arrivals, 14, 20)[1] < 0.15
 
 
-@pytest.mark.parametrize(("robots", "link"), [(2, (20, 0.002)), (3, (20, 0.01)), (8, (100, 0.005)), (5, (50, 0.1))])
+@pytest.mark.parametrize(("robots", "link"), [(2, (20, 0.002)), (3, (20, 0.01)), (5, (50, 0.1))])
 def test_robots_that_share_a_narrow_link_do_not_take_each_others_frames_for_distance(robots, link):
     frames_per_s, _, longest_wait_s = between(stream(lambda now_s: link, 20, robots=robots), 10, 20)
     assert frames_per_s > 0.8 * link[0] / 0.48

@@ -25,7 +25,7 @@ class Answers:
         return min(((at_s, source) for source, (_, at_s) in self._last.items()), default=None)
 
     def _kept(self) -> dict[str, object]:
-        kept = {}
+        kept: dict[str, object] = {}
         for part in self._parts:
             kept |= {str(part): getattr(part, name) for name in _KEPT_IN if hasattr(part, name)}
             by_motor = getattr(getattr(part, "bus", None), "_last_known_states", {})  # Damiao's and Robstride's CAN
