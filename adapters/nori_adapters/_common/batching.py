@@ -30,6 +30,11 @@ def answer_each(
     return [outcomes[at] for at in range(len(observations))]
 
 
+def filled_up(items: Sequence[Item]) -> list[Item]:
+    """To a power of two, with repeats of the last, since each size of batch needs a graph of its own."""
+    return [*items, *[items[-1]] * ((1 << (len(items) - 1).bit_length()) - len(items))]
+
+
 def _run_or_blame(run: Callable[[list[Item]], Sequence[Answer]], items: list[Item]) -> Sequence[Answer | Exception]:
     """If a batch fails, for lack of memory or through one caller's fault, each item gets a pass of its own."""
     try:

@@ -2,8 +2,8 @@
 
 import logging
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.metadata import version
 
 import torch
@@ -13,7 +13,7 @@ from nori_bus.errors import BusError, listing, printable
 
 log = logging.getLogger(__name__)
 
-_generator_lock = threading.Lock()
+generator_lock = threading.RLock()
 
 
 def choose_device(name: str) -> torch.device:
@@ -30,15 +30,28 @@ def choose_device(name: str) -> torch.device:
         usable = device.type == getattr(torch.accelerator.current_accelerator(), "type", None)
     if not usable:
         raise BusError("bad_setting", f"device={printable(name)} is not available; torch sees {listing(present)}")
+    if device.type == "cuda":  # for the rest of the loading, in which libraries take "cuda" for the current device
+        torch.cuda.set_device(device.index or 0)
     return device
+
+
+def on_device(device: torch.device) -> AbstractContextManager[object]:
+    """Each thread has its own current GPU, on which streams, graphs and Triton's kernels go."""
+    return torch.cuda.device(device.index or 0) if device.type == "cuda" else nullcontext()
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Models draw their noise from torch's global generator, so two in one process take turns."""
-    with _generator_lock:
+    with generator_lock:
         torch.manual_seed(seed)
         yield
+
+
+def draw_noise(shape: tuple[int, ...], seeds: Sequence[int], device: torch.device) -> torch.Tensor:
+    """For each seed, what the model would have drawn in a call of its own."""
+    generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
+    return torch.stack([torch.randn(shape, generator=generator, device=device) for generator in generators])
 
 
 def describe_runtime(

@@ -47,12 +47,13 @@ class LeRobotAdapter(Adapter):
         joints: tuple[str, ...] = (),
         fast: bool | None = None,
         max_batch: int | None = None,
+        graphs: bool | None = None,
         *,
         every_tick: bool = False,
     ) -> None:
         if max_batch is not None and not 1 <= max_batch <= _MAX_MAX_BATCH:
             raise BusError("bad_setting", f"max_batch is {max_batch}; give 1 to {_MAX_MAX_BATCH}")
-        self._fast, self._asked_max_batch = fast, max_batch
+        self._fast, self._graphs, self._asked_max_batch = fast, graphs, max_batch
         self._device, self._dtype, self._trust_remote_code = device, dtype, trust_remote_code
         self._horizon, self._every_tick = horizon, every_tick
         self._stats, self._min_images = stats, min_images
@@ -82,8 +83,7 @@ class LeRobotAdapter(Adapter):
 
             self._engine = Engine(self._loader().load(), self._contract)
             tuner = Tuner(self._engine, self.meta)
-            tuner.speed_up(self._dtype, self._fast)
-            self.max_batch = tuner.max_batch(self._asked_max_batch)
+            self.max_batch = tuner.tune(self._dtype, self._fast, self._graphs, self._asked_max_batch)
         warn_of_slow_bfloat16(self._engine.runtime)
         self.meta = replace(
             self.meta,

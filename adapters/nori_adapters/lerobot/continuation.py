@@ -1,5 +1,6 @@
 """A request's continuation, as the prefix that LeRobot's real-time chunking takes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +20,9 @@ from nori_bus.wire.arrays import Floats
 
 @dataclass(frozen=True)
 class Prefix:
-    rows: torch.Tensor  # in the model's own space
+    rows: torch.Tensor  # in the model's own space, on the host
     delay: int
+    is_hard: bool  # the policy was trained to continue from this many rows
 
 
 class Guide:
@@ -43,33 +45,30 @@ class Guide:
             # GR00T drops the prefix when this is set, as its rows would be stale. Ours are anchored afresh.
             config.use_relative_actions = False
 
-    def prefix(self, continuation: Continuation, batch: Batch) -> Prefix:
+    def prefix(self, continuation: Continuation, batch: Callable[[], Batch]) -> Prefix:
         count = guided_rows(continuation, self._horizon, self._at_least)
         delay = min(continuation.delay, count)
-        if self._is_trained_for(delay):
+        if is_hard := 0 < delay <= self._trained_delay:
             count = delay
         if self._relative or continuation.model_rows is None:
-            rows = self._encode(continuation.actions[:count], batch)
+            rows = self._encode(continuation.actions[:count], batch()).cpu()
         else:
             rows = torch.tensor(continuation.model_rows[:count])
             if rows.shape[1] != self.model_width:
                 raise BusError(
                     "bad_input", f"the continuation's model rows have {rows.shape[1]} values, not {self.model_width}"
                 )
-        return Prefix(rows.to(self._loaded.policy.config.device), delay)
+        return Prefix(rows, delay, is_hard)
 
     def arguments(self, prefixes: list[Prefix]) -> dict[str, Any]:
         """Set the policy up for one pass, on prefixes of one shape. With none it takes its ordinary, faster path."""
         self._rtc.enabled = bool(prefixes)
         if not prefixes:
             return {}
-        rows, delay = torch.stack([prefix.rows for prefix in prefixes]), prefixes[0].delay
+        rows = torch.stack([prefix.rows for prefix in prefixes]).to(self._loaded.policy.config.device)
         self._rtc.execution_horizon = rows.shape[1]
-        self._rtc.mode = "trained" if self._is_trained_for(delay) else "guided"
-        return {"prev_chunk_left_over": rows, "inference_delay": delay}
-
-    def _is_trained_for(self, delay: int) -> bool:
-        return bool(0 < delay <= self._trained_delay)
+        self._rtc.mode = "trained" if prefixes[0].is_hard else "guided"
+        return {"prev_chunk_left_over": rows, "inference_delay": prefixes[0].delay}
 
     def _encode(self, actions: Floats, batch: Batch) -> torch.Tensor:
         """Process the rows as training would have, which makes relative ones relative to the present state."""

@@ -1,22 +1,27 @@
 """Chunks from a loaded policy. Policy and processors are reset first, so no call sees another's state."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any
 
 import torch
 from lerobot.processor import policy_output_to_transition, transition_to_policy_action
 
+from nori_adapters._common import options
+from nori_adapters._common.batching import filled_up
 from nori_adapters._common.guidance import CannotGuide
-from nori_adapters._common.runtime import describe_runtime, seeded
+from nori_adapters._common.probes import Rows as Rows
+from nori_adapters._common.runtime import describe_runtime, draw_noise, on_device, seeded
 from nori_adapters.lerobot.continuation import Guide, Prefix
 from nori_adapters.lerobot.contract import Contract
 from nori_adapters.lerobot.inputs import Batch, check_inputs, to_batch, with_history
 from nori_adapters.lerobot.loading import Loaded
-from nori_adapters.lerobot.sampling import NumSteps, draw_noise
+from nori_adapters.lerobot.sampling import NumSteps
+from nori_adapters.lerobot.speed.forms import Form
+from nori_adapters.lerobot.speed.sampler import Sampler
 from nori_bus import Guidance, Observation, Prediction
-from nori_bus.wire.arrays import Floats
 
 
 @dataclass(frozen=True)
@@ -26,13 +31,9 @@ class Request:
     observation: Observation
     warnings: list[str]
     num_steps: int  # 0 if the policy does not denoise
-    prefix: Prefix | None
-    guidance: Guidance | None
-
-
-class Rows(NamedTuple):
-    actions: Floats
-    model_rows: Floats
+    is_exact: bool  # it must get what it would get alone, to the last bit
+    prefix: Prefix | None = None
+    guidance: Guidance | None = None
 
 
 class Engine:
@@ -50,75 +51,107 @@ class Engine:
         self._num_steps = NumSteps(policy) if contract.family.num_steps else None
         self._noise_shape = contract.family.noise_shape(policy)
         self.can_batch = self._noise_shape is not None
-        self.masks_padding = contract.family.masks_padding
+        self.family = contract.family
+        self.sampler: Sampler | None = None  # without one, the policy runs as LeRobot runs it
+
+    @property
+    def form(self) -> Form | None:
+        return self.sampler.form if self.sampler else None
+
+    @form.setter
+    def form(self, form: Form | None) -> None:
+        self.use(form, graphs=False)
+
+    @property
+    def masks_padding(self) -> bool:
+        return (self.form or self.family).masks_padding
+
+    def use(self, form: Form | None, graphs: bool) -> None:
+        self.sampler = Sampler(form, self.device, self._num_steps, self._noise_shape, graphs) if form else None
 
     def prepare(self, observation: Observation) -> Request:
         warnings = check_inputs(observation, self._contract, self.policy.config)
         num_steps = self._num_steps.of(observation) if self._num_steps else 0
+        is_exact = options.switch(observation.options, "exact", default=False)
+        request = partial(Request, observation, warnings, num_steps, is_exact)
         if self._guide is None or observation.continuation is None:
-            return Request(observation, warnings, num_steps, None, None)
+            return request()
+        batch = partial(to_batch, [observation], [observation.instruction], self._contract, self.device)
         try:
-            with self._running(observation.seed):
-                batch = to_batch([observation], [observation.instruction], self._contract, self.device)
+            with self._running():
                 prefix = self._guide.prefix(observation.continuation, batch)
         except CannotGuide as reason:
-            return Request(observation, warnings, num_steps, None, Guidance(applied=False, reason=str(reason)))
-        guidance = Guidance(applied=True, execution_horizon=len(prefix.rows), guided_steps=num_steps)
-        return Request(observation, warnings, num_steps, prefix, guidance)
+            return request(None, Guidance(applied=False, reason=str(reason)))
+        return request(prefix, Guidance(applied=True, execution_horizon=len(prefix.rows), guided_steps=num_steps))
 
     def shape(self, request: Request) -> Hashable:
         """Requests of one shape can run as one batch."""
+        if request.is_exact:
+            return id(request)
         now, prefix = request.observation, request.prefix
         frames = tuple((name, image.shape) for step in (*now.past, now) for name, image in step.images.items())
         instruction = None if self.masks_padding else now.instruction
-        return frames, instruction, request.num_steps, prefix and (prefix.rows.shape, prefix.delay)
+        guidance = bool(prefix and prefix.is_hard) if self.sampler else prefix and (prefix.rows.shape, prefix.delay)
+        return frames, instruction, request.num_steps, guidance
 
     def run(self, requests: Sequence[Request]) -> list[Rows]:
         """One pass of the policy. Several requests need one `shape`, and `can_batch`."""
+        count, requests = len(requests), filled_up(requests) if self.sampler else requests
         observations = [request.observation for request in requests]
         instructions = [observation.instruction for observation in observations]
         histories = [[*observation.past, observation] for observation in observations]
-        with self._running(observations[0].seed):
+        with self._running(), nullcontext() if self.sampler else seeded(observations[0].seed):  # it seeds itself
             batches = [
                 self._loaded.before(to_batch(steps, instructions, self._contract, self.device))
                 for steps in zip(*histories, strict=True)
             ]
             model_rows = self._sample(with_history(self.policy, histories, batches), requests)
             actions = self._loaded.after(model_rows.clone())[:, : self.horizon]
-        arrays = (rows.float().cpu().numpy() for rows in (actions, model_rows[:, : actions.shape[1]]))
+            arrays = [rows[:count].float().cpu().numpy() for rows in (actions, model_rows[:, : actions.shape[1]])]
         return list(map(Rows, *arrays))
 
     def predict(self, requests: Sequence[Request]) -> list[Prediction]:
+        chunks = self.run(requests)
+        info: dict[str, Any] = {"num_steps": requests[0].num_steps} if self._num_steps else {}
+        if self.sampler and "graphs" in self.runtime:
+            info["graph"] = self.sampler.recorded.replayed
         return [
-            Prediction(
-                rows.actions,
-                model_rows=rows.model_rows if self._guide else None,
-                guidance=request.guidance,
-                warnings=request.warnings,
-                info={"num_steps": request.num_steps} if request.num_steps else {},
-            )
-            for request, rows in zip(requests, self.run(requests), strict=True)
+            Prediction(rows.actions, rows.model_rows if self._guide else None, request.guidance, request.warnings, info)
+            for request, rows in zip(requests, chunks, strict=True)
         ]
 
     @contextmanager
-    def _running(self, seed: int) -> Iterator[None]:
+    def _running(self) -> Iterator[None]:
+        turn = self.sampler.recorded.paused() if self.sampler else nullcontext()
         # Guidance needs autograd, which cannot use what a policy has cached in inference mode.
-        with torch.inference_mode(not self._guide), torch.no_grad(), seeded(seed):
+        with turn, on_device(self.device), torch.inference_mode(not self._guide), torch.no_grad():
             for stateful in (self.policy, self._loaded.before, self._loaded.after):
                 stateful.reset()
             yield
 
     def _sample(self, batch: Batch, requests: Sequence[Request]) -> torch.Tensor:
-        if self._num_steps:
-            self._num_steps.apply(requests[0].num_steps)
-        prefixes = [request.prefix for request in requests if request.prefix]
-        arguments = self._guide.arguments(prefixes) if self._guide else {}
+        arguments: dict[str, Any] = {}
+        seeds, prefixes = [each.observation.seed for each in requests], [each.prefix for each in requests]
         if len(requests) > 1 and self._noise_shape:
-            seeds = [request.observation.seed for request in requests]
             arguments["noise"] = draw_noise(self._noise_shape, seeds, self.device)
-        with torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None):
-            output = self.policy.predict_action_chunk(batch, **arguments)
-        rows: torch.Tensor = transition_to_policy_action(policy_output_to_transition(output))
+        if self.sampler:
+            # A batch has the guided graph only, in which a call without a prefix is not pulled.
+            prefixes = prefixes if self._guide and (prefixes[0] or len(requests) > 1) else []
+            arguments |= {"num_steps": requests[0].num_steps, "autocast": self.autocast}
+            rows = self.sampler(batch, prefixes, seeds[0], **arguments)
+        else:
+            arguments |= self._guide.arguments(list(filter(None, prefixes))) if self._guide else {}
+            rows = self._sample_plainly(batch, requests[0].num_steps, arguments)
         if self._guide:
             self._guide.model_width = rows.shape[-1]
         return rows.float() if self.autocast else rows
+
+    def _sample_plainly(self, batch: Batch, num_steps: int, arguments: dict[str, Any]) -> torch.Tensor:
+        if self._num_steps:
+            self._num_steps.apply(num_steps)
+        # A graph that the policy captures itself would go on reading the cached casts after they were freed.
+        caches = not getattr(self.policy.config, "enable_inference_cuda_graph", False)
+        with torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None, cache_enabled=caches):
+            output = self.policy.predict_action_chunk(batch, **arguments)
+        rows: torch.Tensor = transition_to_policy_action(policy_output_to_transition(output))
+        return rows

@@ -1,9 +1,6 @@
-"""A policy's number of denoising steps, and the noise that it starts from."""
+"""A policy's number of denoising steps."""
 
-from collections.abc import Sequence
 from typing import Any
-
-import torch
 
 from nori_adapters._common import options
 from nori_adapters.lerobot.families import family_of
@@ -38,9 +35,3 @@ def _home(policy: Any, path: str) -> tuple[dict[str, Any], str]:
 
 def noise_shape(policy: Any) -> tuple[int, ...] | None:
     return family_of(policy.config.type).noise_shape(policy)
-
-
-def draw_noise(shape: tuple[int, ...], seeds: Sequence[int], device: torch.device) -> torch.Tensor:
-    """For each seed, what the policy would have drawn in a call of its own."""
-    generators = [torch.Generator(device).manual_seed(seed) for seed in seeds]
-    return torch.stack([torch.randn(shape, generator=generator, device=device) for generator in generators])

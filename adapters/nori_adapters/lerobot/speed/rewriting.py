@@ -8,8 +8,6 @@ from nori_adapters.lerobot.speed.convolutions import FoldedConv, WinogradConv, w
 
 StandIns = dict[nn.Module, nn.Module]
 
-HAS_FAST_PATH = ("act", "diffusion", "vqbet")  # they see through torchvision's ResNets
-
 
 class Rewrite:
     """Keeps the layers that it took out, until it is dropped."""

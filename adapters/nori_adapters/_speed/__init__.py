@@ -1,0 +1,1 @@
+"""Quicker ways to run any torch model. Nothing here knows a model."""
