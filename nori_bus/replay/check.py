@@ -9,13 +9,13 @@ import numpy as np
 from msgspec import structs
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.policy.matching import check_ability, check_camera_map
 from nori_bus.replay.comparison import Comparison, compare, joint_names
 from nori_bus.replay.gates import DEFAULT_TOLERANCE, Finding, Gates, Judge
 from nori_bus.replay.policies import Policy, columns, fitted
 from nori_bus.replay.report import Joint, Report, Side
 from nori_bus.replay.sources import Case, Source
 from nori_bus.robot.config.binding import units_differ
+from nori_bus.wire.matching import check_ability, check_camera_map
 from nori_bus.wire.messages import Call
 from nori_bus.wire.meta import Meta
 

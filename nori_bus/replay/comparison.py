@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from nori_bus.policy.matching import short_joint_name
 from nori_bus.replay.policies import columns
 from nori_bus.replay.sources import Case
 from nori_bus.wire.arrays import Floats
+from nori_bus.wire.matching import short_joint_name
 from nori_bus.wire.messages import Call, Chunk
 from nori_bus.wire.meta import Meta
 
