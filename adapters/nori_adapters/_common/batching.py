@@ -4,9 +4,18 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
 from nori_bus import Observation
+from nori_bus.errors import BusError
+
+_MAX_MAX_BATCH = 1024
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
+
+
+def checked_max_batch(asked: int | None) -> int | None:
+    if asked is not None and not 1 <= asked <= _MAX_MAX_BATCH:
+        raise BusError("bad_setting", f"max_batch is {asked}; give 1 to {_MAX_MAX_BATCH}")
+    return asked
 
 
 def answer_each(

@@ -12,7 +12,7 @@ from nori_bus.errors import printable
 from nori_bus.wire.arrays import Floats
 
 _INSTRUCTIONS = ("pick up the cup", "put the red block in the drawer on the left", "wave")
-_ANY_SIZE = (224, 224)
+_USUAL_SIZE = (480, 640)  # for a camera whose size is not known
 # The root mean square difference in the model's own space, where the training data's spread is about 1.
 _ROUNDING = {"bfloat16": 4 * 2.0**-7, "float16": 4 * 2.0**-10, "float32": 1e-5}
 
@@ -77,7 +77,7 @@ def _probe(meta: Meta, seed: int) -> Observation:
     random = np.random.default_rng(seed)
     images = {}
     for camera in meta.cameras or map(str, range(meta.min_images or 0)):
-        height, width = meta.image_sizes.get(camera, _ANY_SIZE)
+        height, width = meta.image_sizes.get(camera, _USUAL_SIZE)
         blocks = random.integers(0, 256, (8, 8, 3), np.uint8)
         images[camera] = blocks[np.arange(height) * 8 // height][:, np.arange(width) * 8 // width]
     state = np.zeros(meta.state_dim or 0, np.float32)

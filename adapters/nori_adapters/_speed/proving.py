@@ -31,9 +31,10 @@ def each_alone(run: Run, observations: Sequence[Observation]) -> list[Rows]:
 
 def prove_graphs(run: Run, probes: Probes, switch_on: Callable[[], Recorded], judge: Judge) -> bool:
     """`run` is the plain path until `switch_on`. After a False, the caller must switch back."""
-    plain = each_alone(run, probes.others)
+    plain: list[Rows] = []
 
     def replayed() -> list[Rows]:
+        plain.extend(each_alone(run, probes.others))
         recorded = switch_on()
         for probe in probes.first:
             run([probe])

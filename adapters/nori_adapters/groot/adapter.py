@@ -48,6 +48,8 @@ class GrootAdapter(LeRobotAdapter):
         max_batch: int | None = None,
         letterbox: bool | None = None,
         libero_gripper: bool = False,
+        fast: bool | None = None,
+        graphs: bool | None = None,
     ) -> None:
         self._embodiment_tag, self._letterbox, self._libero_gripper = embodiment_tag, letterbox, libero_gripper
         self._doubts_letterbox = False
@@ -55,7 +57,7 @@ class GrootAdapter(LeRobotAdapter):
             flash_attention = from_variable("NORI_GROOT_FLASH_ATTN", bool, True)
         self._flash_attention = flash_attention
         super().__init__(
-            model, device, dtype, horizon, None, stats, trust_remote_code, chunk_hz, joints, None, max_batch
+            model, device, dtype, horizon, None, stats, trust_remote_code, chunk_hz, joints, fast, max_batch, graphs
         )
 
     def warm_up(self, observation: Observation) -> Prediction:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal
 
 from msgspec.structs import replace
 
-from nori_adapters._common.batching import answer_each
+from nori_adapters._common.batching import answer_each, checked_max_batch
 from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters._common.declared import Declared, from_variable, read_sidecar, required_model
 from nori_adapters._common.groot_versions import check_groot_version
@@ -25,7 +25,6 @@ log = logging.getLogger(__name__)
 Dtype = Literal["auto", "float32", "bfloat16", "int8"]
 
 _OLD_DEFAULT_HZ = 15.0
-_MAX_MAX_BATCH = 1024
 
 
 class LeRobotAdapter(Adapter):
@@ -51,9 +50,7 @@ class LeRobotAdapter(Adapter):
         *,
         every_tick: bool = False,
     ) -> None:
-        if max_batch is not None and not 1 <= max_batch <= _MAX_MAX_BATCH:
-            raise BusError("bad_setting", f"max_batch is {max_batch}; give 1 to {_MAX_MAX_BATCH}")
-        self._fast, self._graphs, self._asked_max_batch = fast, graphs, max_batch
+        self._fast, self._graphs, self._asked_max_batch = fast, graphs, checked_max_batch(max_batch)
         self._device, self._dtype, self._trust_remote_code = device, dtype, trust_remote_code
         self._horizon, self._every_tick = horizon, every_tick
         self._stats, self._min_images = stats, min_images
@@ -82,7 +79,7 @@ class LeRobotAdapter(Adapter):
             from nori_adapters.lerobot.speed.tuning import Tuner
 
             self._engine = Engine(self._loader().load(), self._contract)
-            tuner = Tuner(self._engine, self.meta)
+            tuner = Tuner(self._engine, self.meta, self._framed)
             self.max_batch = tuner.tune(self._dtype, self._fast, self._graphs, self._asked_max_batch)
         warn_of_slow_bfloat16(self._engine.runtime)
         self.meta = replace(
@@ -107,6 +104,10 @@ class LeRobotAdapter(Adapter):
             return answer_each(observations, self.act, id, list)
         engine = self._engine
         return answer_each(observations, engine.prepare, engine.shape if self.max_batch > 1 else id, engine.predict)
+
+    def _framed(self, observation: Observation) -> Observation:
+        """A kind that resizes frames itself does so here, so that graphs are recorded at the size that it gives."""
+        return observation
 
     def _read_contract(self, stats: str | None, min_images: int | None) -> Contract:
         checkpoint = self._checkpoint

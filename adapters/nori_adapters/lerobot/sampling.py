@@ -31,7 +31,3 @@ def _home(policy: Any, path: str) -> tuple[dict[str, Any], str]:
     for each in owners:
         owner = owner[each] if isinstance(owner, dict) else getattr(owner, each)
     return (owner if isinstance(owner, dict) else vars(owner)), name
-
-
-def noise_shape(policy: Any) -> tuple[int, ...] | None:
-    return family_of(policy.config.type).noise_shape(policy)

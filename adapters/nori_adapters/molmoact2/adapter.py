@@ -1,12 +1,14 @@
 """The adapter's settings, meta and abilities. Nothing here imports torch before `load`."""
 
+from collections.abc import Sequence
 from dataclasses import replace as replace_fields
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from msgspec.structs import replace
 
 from nori_adapters._common import options
+from nori_adapters._common.batching import answer_each, checked_max_batch
 from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters._common.declared import Declared, from_variable, read_sidecar, required_model
 from nori_adapters._common.joint_map import JointMap
@@ -14,6 +16,9 @@ from nori_adapters.molmoact2.contract import read_contract
 from nori_adapters.molmoact2.points import parse_points
 from nori_bus import Adapter, Observation, Prediction
 from nori_bus.errors import BusError, listing, needs_extra
+
+if TYPE_CHECKING:
+    from nori_adapters.molmoact2.model import Request
 
 _DEFAULT_MODEL = "allenai/MolmoAct2-SO100_101"
 _DEFAULT_NEW_TOKENS = 96
@@ -33,7 +38,11 @@ class MolmoAct2Adapter(Adapter):
         joints: tuple[str, ...] = (),
         camera_order: tuple[str, ...] = (),
         depth_reasoning: bool | None = None,
+        fast: bool | None = None,
+        graphs: bool | None = None,
+        max_batch: int | None = None,
     ) -> None:
+        self._speed = fast, graphs, checked_max_batch(max_batch)
         if dtype == "auto" and (bf16 := from_variable("MOLMOACT_BF16", bool, None)) is not None:
             dtype = "bfloat16" if bf16 else "float32"
         self._device, self._dtype, self._trust_remote_code = device, dtype, trust_remote_code
@@ -69,6 +78,7 @@ class MolmoAct2Adapter(Adapter):
             from nori_adapters.molmoact2.model import Model
 
             self._model = Model(self._checkpoint, self.meta, self._device, self._dtype, self._trust_remote_code)
+            self.max_batch = self._model.tune(*self._speed)
         self.meta = replace(self.meta, runtime=self._model.runtime)
 
     def warm_up(self, observation: Observation) -> Prediction:
@@ -77,21 +87,10 @@ class MolmoAct2Adapter(Adapter):
         return prediction
 
     def act(self, observation: Observation) -> Prediction:
-        options.check_plain_text(observation.instruction)
-        continuation = observation.continuation
-        prediction = self._model.predict(
-            replace_fields(
-                observation,
-                state=self._state_map.to_model(observation.state),
-                continuation=continuation and replace(continuation, actions=self._map.to_model(continuation.actions)),
-            )
-        )
-        absent = [name for name in self.meta.cameras if name not in observation.images]
-        return replace_fields(
-            prediction,
-            actions=self._map.to_robot(prediction.actions),
-            warnings=[f"the model ran without camera {listing(absent)}"] if absent else [],
-        )
+        return self._predict([self._prepare(observation)])[0]
+
+    def act_batch(self, observations: Sequence[Observation]) -> list[Prediction | Exception]:
+        return answer_each(observations, self._prepare, self._model.shape, self._predict)
 
     def point(self, observation: Observation) -> dict[str, Any]:
         if len(observation.images) != 1:
@@ -102,3 +101,25 @@ class MolmoAct2Adapter(Adapter):
         prompt = f"Point to {observation.instruction}."
         raw = self._model.answer(np.array(image), prompt, most, observation)
         return {"raw": raw, "points": parse_points(raw)}
+
+    def _prepare(self, observation: Observation) -> "Request":
+        options.check_plain_text(observation.instruction)
+        continuation = observation.continuation
+        return self._model.prepare(
+            replace_fields(
+                observation,
+                state=self._state_map.to_model(observation.state),
+                continuation=continuation and replace(continuation, actions=self._map.to_model(continuation.actions)),
+            )
+        )
+
+    def _predict(self, requests: Sequence["Request"]) -> list[Prediction]:
+        return list(map(self._for_robot, requests, self._model.predict(requests)))
+
+    def _for_robot(self, request: "Request", prediction: Prediction) -> Prediction:
+        absent = [name for name in self.meta.cameras if name not in request.observation.images]
+        return replace_fields(
+            prediction,
+            actions=self._map.to_robot(prediction.actions),
+            warnings=[f"the model ran without camera {listing(absent)}"] if absent else [],
+        )

@@ -26,11 +26,12 @@ _ROUNDING_TOLERANCE = 0.1
 
 
 class Tuner:
-    def __init__(self, engine: Engine, meta: Meta) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, meta: Meta, framed: Callable[[Observation], Observation]) -> None:
+        """`framed` is what the adapter does to an observation before the engine sees it."""
+        self._engine, self._framed = engine, framed
         self._type = engine.policy.config.type
         self._on_cpu = engine.device.type == "cpu"
-        self._run = run = partial(_run, engine)
+        self._run = run = partial(_run, engine, framed)
         self._probes = Probes(meta, lambda probe: run([probe])[0], engine.supports_rtc)
 
     def tune(self, dtype: str, fast: bool | None, graphs: bool | None, max_batch: int | None) -> int:
@@ -97,7 +98,7 @@ class Tuner:
         groups: dict[object, list[Observation]] = {}
         for probe in probes:
             probe = probe if self._engine.masks_padding else replace(probe, instruction=probes[0].instruction)
-            groups.setdefault(self._engine.shape(self._engine.prepare(probe)), []).append(probe)
+            groups.setdefault(self._engine.shape(self._engine.prepare(self._framed(probe))), []).append(probe)
         return list(groups.values())
 
     def _take_fast_path(self, asked: bool) -> None:
@@ -139,8 +140,10 @@ class Tuner:
         return fault
 
 
-def _run(engine: Engine, observations: Sequence[Observation]) -> list[Rows]:
-    return engine.run([engine.prepare(observation) for observation in observations])
+def _run(
+    engine: Engine, framed: Callable[[Observation], Observation], observations: Sequence[Observation]
+) -> list[Rows]:
+    return engine.run([engine.prepare(framed(observation)) for observation in observations])
 
 
 def _beyond(tolerance: float, plain: Rows, other: Rows) -> str | None:
