@@ -69,5 +69,7 @@ def as_floats(values: object, what: str, code: Code = "bad_input") -> Floats:
     if array.dtype.kind not in "biuf":
         found = "a map" if isinstance(values, Mapping) else f"{array.dtype.name} values"
         raise BusError(code, f"{what} must hold numbers, not {found}")
+    if array.dtype == np.float32:
+        return array.copy()  # `errstate` costs more than the copy
     with np.errstate(over="ignore", invalid="ignore"):  # too large becomes inf, which callers refuse
         return array.astype(np.float32)

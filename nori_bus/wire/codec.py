@@ -54,6 +54,12 @@ _TO_CLIENT: dict[str, type[msgspec.Struct]] = {
 }
 _OP_OF = {kind: op for op, kind in (*_TO_NODE.items(), *_TO_CLIENT.items())}
 
+_CHUNK_START = msgspec.msgpack.encode({"v": VERSION, "op": "chunk"})[1:]
+_ARRAY_KEY = msgspec.msgpack.encode(b"nd")
+_CHUNK_DECODER = msgspec.msgpack.Decoder(
+    m.Chunk, dec_hook=lambda _, value: as_floats(decode_array(value) if type(value) is dict else value, "an array")
+)
+
 
 class UndecodableError(BusError):
     """A message that was refused, with its id if that much could be read."""
@@ -109,6 +115,8 @@ def decode_at_node(frames: Sequence[Frame]) -> msgspec.Struct:
 
 
 def decode_at_client(frames: Sequence[Frame]) -> msgspec.Struct:
+    if frames[0][1 : 1 + len(_CHUNK_START)] == _CHUNK_START and (chunk := _chunk_in_one_pass(bytes(frames[0]))):
+        return chunk
     fields = _unpack(frames[0])
     try:
         return _build(fields, frames, _TO_CLIENT)
@@ -132,6 +140,15 @@ def check_size(frames: Sequence[Frame]) -> None:
     ):
         if size > limit:
             raise BusError("too_large", f"{what} is {size}, over the limit of {limit}")
+
+
+def _chunk_in_one_pass(header: bytes) -> m.Chunk | None:
+    """Half the time, on a robot's path. None leaves a fault, or an array among plain data, to the general way."""
+    try:
+        chunk = _CHUNK_DECODER.decode(header)
+    except (msgspec.DecodeError, BusError, RecursionError, UnicodeError):
+        return None
+    return chunk if header.count(_ARRAY_KEY) == 1 + (chunk.model_rows is not None) else None
 
 
 def _unpack(header: Frame) -> dict[str, Any]:

@@ -164,3 +164,12 @@ HUGE = {"encoding": "jpeg", "height": 4096, "width": 4096, "frame": 1}
 def test_refusals_name_their_cause(frames, code, word):
     with refused(code, word):
         codec.decode_at_node(frames())
+
+
+@pytest.mark.parametrize("info", [{}, {"note": "a"}, {"rows": np.ones(2)}])
+def test_a_chunk_decodes_alike_in_one_pass_and_in_two(info):
+    rows, timing = np.ones((2, 3), np.float32), m.Timing(queue_ms=1, decode_ms=2, compute_ms=3)
+    frames = codec.encode(m.Chunk(meta=Meta(joints=("a",)), seed=1, timing=timing, actions=rows, info=info))
+    assert (codec._chunk_in_one_pass(frames[0]) is None) == ("rows" in info)
+    in_two = codec._build(codec._unpack(frames[0]), frames, codec._TO_CLIENT)
+    assert repr(codec.decode_at_client([memoryview(frames[0])])) == repr(in_two)
