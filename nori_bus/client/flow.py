@@ -35,7 +35,7 @@ class Flow:
         self._awaited_s: deque[float] = deque()  # when each message that awaits an acknowledgement was sent
         self._took_s = 0.0  # the last that was acknowledged
         self._pings: deque[_Ping] = deque()
-        self._sent_s = self._pinged_s = self._confirmed_s = self._resume_s = -math.inf
+        self._sent_s = self._pinged_s = self._doubted_s = self._resume_s = -math.inf
         self._ping_at_s = math.inf
 
     def take(self, now_s: float, offset_s: float) -> list[Message | Ping]:
@@ -50,8 +50,9 @@ class Flow:
         if self.due_s(now_s) < math.inf:
             return []
         is_unsure = self.window.is_queueing and now_s - self._pinged_s > _PING_EVERY_S
-        is_first = outbox and outbox.in_flight_bytes <= _NEARLY_EMPTY_BYTES
-        pings = [self._ping(now_s, "nothing")] if is_unsure and is_first else []
+        pings = []
+        if is_unsure and outbox and outbox.in_flight_bytes <= _NEARLY_EMPTY_BYTES:
+            self._pinged_s, pings = now_s, [self._ping(now_s, "nothing")]
         if messages := outbox.take():
             self._sent_s = now_s
             self._awaited_s.extend(now_s for message in messages if message.ack)
@@ -76,19 +77,19 @@ class Flow:
         has_kept_its_distance = abs(round_trip_s - self._took_s) < _PAUSE_S / 2
         if round_trip_s < self.window.round_trip_s or (ping.after == "pause" and has_kept_its_distance):
             self.window.note_round_trip(round_trip_s)
-        if ping.after == "nothing" and round_trip_s <= self.window.wanted_s:
-            self._confirmed_s = now_s
+        if ping.after == "nothing":
+            self._doubted_s = now_s if round_trip_s > self.window.wanted_s else -math.inf
 
     def _ping(self, now_s: float, after: Literal["pause", "nothing"]) -> Ping:
-        self._pinged_s = now_s
         self._pings.append(_Ping(now_s, after))
         return Ping()
 
     def _pause_until_s(self, now_s: float, offset_s: float) -> float:
         """Infinity for no pause."""
         outbox = self._outbox
-        if now_s - self._confirmed_s < _PAUSE_EVERY_S:
-            return math.inf  # the round trip is known, so the link is narrow
+        is_empty = outbox.window_bytes and outbox.in_flight_bytes <= _NEARLY_EMPTY_BYTES
+        if (is_empty or now_s - self._pinged_s < _PAUSE_EVERY_S) and now_s - self._doubted_s > 2 * _PAUSE_EVERY_S:
+            return math.inf  # pings that need no pause find the round trip unchanged
         if not outbox.window_bytes and not self._pings:  # so sudden that it cannot wait its turn
             return self._sent_s + _PAUSE_S
         is_full = outbox.in_flight_bytes >= outbox.window_bytes

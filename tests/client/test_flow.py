@@ -9,6 +9,7 @@ import pytest
 
 from nori_bus import Image, Message
 from nori_bus.client.flow import Flow
+from nori_bus.wire.messages import Ping
 from nori_bus.wire.outbox import Outbox
 
 FRAME, CAMERAS, STEP_S = Image("raw", 1, 1, b"abc"), 3, 1 / 600
@@ -93,3 +94,14 @@ def test_robots_that_share_a_narrow_link_do_not_take_each_others_frames_for_dist
     frames_per_s, _, longest_wait_s = between(stream(lambda now_s: link, 20, robots=robots), 10, 20)
     assert frames_per_s > 0.8 * link[0] / 0.48
     assert longest_wait_s < 0.15
+
+
+def test_a_large_frame_now_and_then_is_never_held_for_a_pause():
+    outbox = Outbox(0)
+    flow = Flow(outbox, 0.001)
+    for now_s in (1.013 * turn for turn in range(100)):
+        outbox.put(Message(topic="a/camera/0", sender="", seq=0, captured_s=now_s, image=FRAME), 2**20)
+        *pings, frame = flow.take(now_s, 0.0)
+        assert frame.captured_s == now_s and pings in ([], [Ping()])
+        flow.note_pong(now_s + 0.001)
+        flow.note_ack(now_s + 0.05)
