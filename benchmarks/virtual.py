@@ -62,6 +62,8 @@ class Topics:
 class VirtualNodes:
     """Stands in for `Nodes`. Each call sees the newest topics, and its answer comes `latency_s()` later."""
 
+    standbys = ()
+
     def __init__(self, runner: Runner, clock: Clock, latency_s: Callable[[], float]) -> None:
         self.runner, self.clock, self.latency_s = runner, clock, latency_s
         self.latch, self.bus = Latch(confirms=True), Topics()

@@ -35,7 +35,7 @@ from nori_bus.wire.meta import Meta
 
 log = logging.getLogger(__name__)
 
-_SWITCH_INTERVAL_S = 0.0001
+_SWITCH_INTERVAL_S = 0.0005  # about a tick's own work: any less, and the other threads would break into it
 
 
 class Robot(NamedTuple):

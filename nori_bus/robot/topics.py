@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _MAX_WAITING_TICKS = 4096
 _REPORT_EVERY_S = 1.0
+_CLAIM_EVERY_S = 0.5  # the standbys hear the state too, so that they refuse a second robot under this name
 _REPEAT_ERROR_AFTER_S = 10.0
 
 
@@ -33,6 +34,7 @@ class RobotTopics:
         self._is_scheduled = False
         self._sensed_s: float | None = None
         self._warnings: list[str] = []
+        self._claims = Throttle(_CLAIM_EVERY_S)
         self._reports, self._errors = Throttle(_REPORT_EVERY_S), Throttle(_REPEAT_ERROR_AFTER_S)
 
     def __call__(self, tick: Tick) -> None:
@@ -73,6 +75,8 @@ class RobotTopics:
             return
         self._sensed_s, bus, state = tick.sensed_s, self._nodes.bus, tick.reading.state
         bus.publish_state(state, captured_s=tick.state_captured_s)
+        for standby in self._nodes.standbys if self._claims.allows(tick.now_s) else ():
+            standby.publish_state(state, captured_s=tick.state_captured_s)
         for arm in self._policy.arms.values():
             if (binding := arm.binding).state_topic != "state":
                 bus.publish_state(binding.to_policy(state), topic=binding.state_topic, captured_s=tick.state_captured_s)

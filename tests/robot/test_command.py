@@ -231,6 +231,7 @@ def test_sigterm_ends_a_process_whose_driver_hangs_in_c(rig, method):
     assert termios.tcgetattr(robot.keyboard)[3] & termios.ECHO
 
 
+@pytest.mark.slow
 def test_it_says_how_frames_are_sent_and_status_shows_a_frozen_camera(rig):
     node = creeping().serve(rig)
     robot = Robot(rig, node, "--held", "--encoding=RAW", "--max-age-s=0.5")
@@ -240,6 +241,7 @@ def test_it_says_how_frames_are_sent_and_status_shows_a_frozen_camera(rig):
     eventually(lambda: "may be frozen" in order(rig, node, "status").stdout)
 
 
+@pytest.mark.slow
 def test_a_second_robot_under_one_name_says_so_and_never_moves(rig):
     first = rig.client(node := creeping().serve(rig))
     first.publish_state(pose := dict.fromkeys(JOINTS, 0.0))

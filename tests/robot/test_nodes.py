@@ -169,6 +169,18 @@ def test_a_chunk_that_came_of_another_senders_observation_is_a_fault_and_is_not_
     assert {kind for kind, _ in robot.loop.driver.commands} == {"hold"}
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_second_robot_under_one_name_is_refused_by_the_standby_too(rig, order):
+    nodes = [ramping().serve(rig) for _ in range(2)]
+    first = connect(rig, *nodes)
+    play_until(first, lambda tick: tick.played)
+    second = connect(rig, *nodes[::order])
+    second.loop.listeners.append(lambda tick: first.play())
+    with refused("forbidden", "another sender"):
+        check_before_motion(*second, Console())
+    assert first.loop.report.faults == 0
+
+
 def test_a_camera_bridge_beside_the_driver_is_no_second_robot(rig):
     node = ramping(cameras=("wrist", "top")).serve(rig)
     robot, bridge = connect(rig, node), rig.client(node)

@@ -138,10 +138,12 @@ class Limits:
         excess: Values,
         tolerance: Values,
     ) -> list[Violation]:
-        limits, is_large = np.broadcast_to(limits, values.shape), excess > tolerance
+        if not (is_over := (excess > _ROUNDING) | (is_large := excess > tolerance)).any():
+            return []
+        limits = np.broadcast_to(limits, values.shape)
         return [
             Violation(row, self.joints[at], kind, values.item(row, at), limits.item(row, at), is_large.item(row, at))
-            for row, at in np.argwhere((excess > _ROUNDING) | is_large).tolist()
+            for row, at in np.argwhere(is_over).tolist()
         ]
 
 

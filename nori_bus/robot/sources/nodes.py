@@ -43,6 +43,10 @@ class Nodes:
     def meta(self) -> Meta | None:
         return _ready_meta(self.bus)
 
+    @property
+    def standbys(self) -> list[Client]:
+        return [client for client in self._clients if client is not self.bus]
+
     def wait_ready(self, timeout_s: float, is_cancelled: Callable[[], bool] = lambda: False) -> Meta:
         """Use the first node that is ready, once the standing orders of all that can be reached are heard."""
 
@@ -64,7 +68,7 @@ class Nodes:
         """What has come back since the last tick. This is also when another node takes over."""
         replies = {ask: _outcome(self._open.pop(ask)) for ask in [*self._open] if self._open[ask].done()}
         for reply in replies.values():
-            self._is_in_trouble = isinstance(reply, BusError) and reply.code in NODE_TROUBLE
+            self._is_in_trouble = isinstance(reply, BusError) and _is_nodes_fault(reply)
             if isinstance(reply, Chunk):
                 self._checkpoint = reply.meta.checkpoint
         if standby := self._standby():
@@ -130,6 +134,11 @@ class Nodes:
 def _ready_meta(bus: Client) -> Meta | None:
     description = bus.description
     return description.meta if description and description.status == "ready" and bus.has_orders else None
+
+
+def _is_nodes_fault(error: BusError) -> bool:
+    """A robot whose name is taken must not look for a node that would have it."""
+    return error.code in NODE_TROUBLE and "another sender" not in error.message
 
 
 def _outcome(call: Future[Chunk]) -> Chunk | BusError:
