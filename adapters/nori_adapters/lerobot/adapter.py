@@ -129,8 +129,8 @@ class LeRobotAdapter(Adapter):
     def _load_stepper(self) -> None:
         if self._dtype == "int8" or (self._dtype == "bfloat16" and not self._contract.family.casts_itself):
             raise BusError("bad_setting", f"dtype={self._dtype} is not for a policy whose rows come one by one")
-        if self._fast or (self._asked_max_batch or 1) > 1:
-            log.warning("fast and max_batch change nothing for a policy whose rows come one by one")
+        if self._fast or self._graphs or (self._asked_max_batch or 1) > 1:
+            log.warning("fast, graphs and max_batch change nothing for a policy whose rows come one by one")
         with needs_extra("lerobot"), self._explaining():
             from nori_adapters.lerobot.stepping import Stepper
 

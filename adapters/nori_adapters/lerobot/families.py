@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from nori_adapters.lerobot.config import Config
 
@@ -35,7 +35,8 @@ class Family:
     played: Callable[[Config], int | None] = lambda config: config.n_action_steps or config.chunk_size
     longest: Callable[[Config], int | None] = lambda config: config.chunk_size  # None if it gives only those played
     dof: Callable[[Config], int | None] = lambda config: None  # where that is not the width of its `action`
-    pads_stats: bool = False  # to the width of its widest robot
+    # Its stats may be padded to the width of its widest robot, or spread over the slots that all its robots share.
+    stats_layout: Literal["robot", "padded", "slots"] = "robot"
     stepwise: bool = False  # only `select_action` runs it
     needs_every_tick: Callable[[Config], str | None] = lambda config: None  # what in it needs a call for each row
     # Sampling
@@ -47,6 +48,7 @@ class Family:
     drops_relative_prefix: bool = False  # when `use_relative_actions` is set, as it takes the rows for stale
     # Loading
     casts_itself: bool = False  # by its config's `dtype`; others run under autocast
+    mixes_dtypes: bool = False  # and joins them only by CUDA's autocast, so elsewhere it runs in float32
     hides_load_errors: bool = False  # its `from_pretrained` prints the error and returns random weights
     unchanged_since_0_3: bool = False  # so weights with their stats inside still fit it
     dropped_fields: tuple[str, ...] = ()  # that earlier releases saved, and never read
@@ -126,7 +128,7 @@ FAMILIES = {
     "evo1": replace(
         _VLA,
         dof=lambda config: config.postprocess_action_dim,
-        pads_stats=True,
+        stats_layout="padded",
         guided=True,
         num_steps=("model.action_head.num_inference_timesteps",),
     ),
@@ -139,7 +141,12 @@ FAMILIES = {
         num_steps=_STEPS,
         casts_itself=True,
     ),
-    "g05": replace(_VLA, masks_absent_cameras=True, num_steps=("backend.model_config.fm.num_inference_steps",)),
+    "g05": replace(
+        _VLA,
+        masks_absent_cameras=True,
+        stats_layout="slots",
+        num_steps=("backend.model_config.fm.num_inference_steps",),
+    ),
     "gaussian_actor": Family(
         resizes=False,
         needs_trained_size=True,
@@ -163,6 +170,7 @@ FAMILIES = {
         played=lambda config: config.n_action_steps or config.action_horizon,
         longest=lambda config: config.action_horizon,
         num_steps=("model.policy_backend.flow.config.num_inference_steps",),
+        mixes_dtypes=True,
     ),
     "lingbot_va": _refused(
         "which keeps one robot's whole episode in caches inside its model, fed at every control tick; "

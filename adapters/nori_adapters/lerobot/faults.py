@@ -48,7 +48,7 @@ def check_type(checkpoint: Checkpoint) -> None:
 def check_paths(checkpoint: Checkpoint, pipelines: Pipelines) -> None:
     """Of the folders that are sure to be read. A config also keeps paths that only training used."""
     for file, name, value in _named_models(checkpoint, pipelines):
-        is_read = file != "config.json" or name in _BASE_MODEL_FIELDS
+        is_read = name in _BASE_MODEL_FIELDS if file == "config.json" else not value.endswith(".safetensors")
         if is_read and (Path(value).is_absolute() or PureWindowsPath(value).drive) and not Path(value).exists():
             raise _elsewhere(checkpoint, file, name, value)
 

@@ -23,7 +23,6 @@ from nori_adapters.lerobot.inputs import keeps_history
 from nori_adapters.lerobot.weights import load_strictly
 from nori_bus.errors import BusError, listing, printable
 
-CASTS_ITSELF = {name for name, family in FAMILIES.items() if family.casts_itself}
 # Fields that say how it was trained, which releases and forks add and drop freely.
 _TRAINING_ONLY = ("optimizer_", "scheduler_")
 # LeRobot 0.5 saved this step, in every pi0 and pi0.5, under another name.
@@ -67,7 +66,7 @@ class Loader:
             _check_chunks(policy)
         if self.contract.family.casts_itself:
             return Loaded(policy, before, after, None)
-        if self.dtype == torch.float32:
+        if self.dtype == torch.float32 or (self.contract.family.mixes_dtypes and self.device.type != "cuda"):
             return Loaded(policy.float(), before, after, None)
         trained_with_amp = config.use_amp and self.device.type == "cuda"
         return Loaded(policy, before, after, torch.float16 if trained_with_amp else None)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from lerobot.processor import policy_output_to_transition, transition_to_policy_action
 
-from nori_adapters._common.runtime import describe_runtime, seeded
+from nori_adapters._common.runtime import describe_runtime, on_device, seeded
 from nori_adapters.lerobot.contract import Contract
 from nori_adapters.lerobot.inputs import check_inputs, to_batch
 from nori_adapters.lerobot.loading import Loaded
@@ -33,7 +33,8 @@ class Stepper:
         if self._num_steps:
             info["num_steps"] = self._num_steps.of(observation)
             self._num_steps.apply(info["num_steps"])
-        with torch.inference_mode(), seeded(observation.seed), self._as_left_by(observation.memory):
+        as_left = self._as_left_by(observation.memory)
+        with on_device(self._device), torch.inference_mode(), seeded(observation.seed), as_left:
             batch = loaded.before(to_batch([observation], [observation.instruction], self._contract, self._device))
             if not self._contract.every_tick:
                 loaded.policy.drop_queued_actions()  # those that a shorter horizon left

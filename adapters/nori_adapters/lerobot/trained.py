@@ -30,11 +30,11 @@ class TrainedInputs:
         self.vectors = {name: self._width(name, feature) for name, feature in self._vectors().items()}
 
     def stats(self, feature: str) -> FeatureStats:
-        """Without the columns that the policy added to them."""
-        stats = self._pipelines.stats_of(feature)
+        """One column for each of the robot's values; empty if they are not laid out so."""
+        stats, layout = self._pipelines.stats_of(feature), self._family.stats_layout
         padding = [np.equal(stats[name], value) for name, value in _PADDING.items() if name in stats]
-        if not (self._family.pads_stats and padding):
-            return stats
+        if layout != "padded" or not padding:
+            return {} if layout == "slots" else stats
         width = len(np.trim_zeros(~np.all(padding, axis=0), "b"))
         return {name: row[..., :width] for name, row in stats.items() if np.ndim(row)} if width else {}
 

@@ -1,9 +1,12 @@
 """LeRobot checkpoints, saved as `lerobot-train` saves them."""
 
+from types import SimpleNamespace
+
 from tests.support.checkpoints.common import CAMERAS, JOINTS, MEAN, byte_tokenizer, joint_stats, redraw
 from tests.support.checkpoints.groot import build_groot_base
 from tests.support.checkpoints.molmoact2 import build_original_molmoact2
 from tests.support.checkpoints.pi import shrink_pi
+from tests.support.checkpoints.rare import RARE
 from tests.support.checkpoints.smolvlm import build_smolvlm
 
 IMAGE_SIZE = (64, 64)
@@ -11,6 +14,8 @@ IMAGE_SIZE = (64, 64)
 
 def build(policy_type, root, *, seed=0, **changes):
     """The checkpoint's folder, under `root`. `changes` are fields of the policy's config."""
+    from contextlib import chdir, nullcontext  # Python 3.10, which the core is tested on, has no chdir
+
     import torch
     from lerobot.configs import FeatureType, PolicyFeature
     from lerobot.policies.factory import get_policy_class, make_policy_config, make_pre_post_processors
@@ -23,10 +28,12 @@ def build(policy_type, root, *, seed=0, **changes):
     }
     config = make_policy_config(policy_type, **fields | _SMALL[policy_type](root) | changes)
     torch.manual_seed(seed)
-    policy = get_policy_class(policy_type)(config)
     folder = root / "checkpoint"
-    (redraw(policy) if policy_type in ("pi0", "pi05", "smolvla", "tdmpc") else policy).save_pretrained(folder)
-    for processor in make_pre_post_processors(config, dataset_stats=_stats(config)):
+    with chdir(root) if policy_type in ("fastwam", "lawam") else nullcontext():
+        policy = get_policy_class(policy_type)(config, **({"checkpoint_dir": folder} if policy_type == "g05" else {}))
+    (redraw(policy) if policy_type in ("pi0", "pi05", "smolvla", "tdmpc", *RARE) else policy).save_pretrained(folder)
+    data_set = SimpleNamespace(fps=10) if policy_type == "lawam" else None
+    for processor in make_pre_post_processors(config, dataset_stats=_stats(config), dataset_meta=data_set):
         for step in processor.steps:
             if hasattr(step, "image_target_size"):  # GR00T's, which names a Hub model by default
                 step.model_name = str(root / "qwen")
@@ -133,7 +140,7 @@ def _molmoact2(root):
     }
 
 
-_SMALL = {
+_SMALL = RARE | {
     "act": _act,
     "diffusion": _diffusion,
     "gaussian_actor": lambda root: {"latent_dim": 32},
