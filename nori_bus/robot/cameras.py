@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nori_bus.client.inputs import to_inputs
 from nori_bus.errors import BusError, printable
 from nori_bus.robot.control.source import Fault, Glitch
 from nori_bus.wire.images import JPEG_QUALITY, Encoding, Image, ImageLike, shrunk
@@ -50,7 +51,10 @@ class Cameras:
                 raise Glitch(problem)
 
     def encode(self, camera: str, frame: ImageLike, sensed_s: float) -> Image:
-        frame = frame if self.max_side_px is None else shrunk(frame, self.max_side_px)
+        if self.max_side_px is not None:
+            (view,) = to_inputs([frame], None, "raw").images or ()  # a copy of a 4K frame would hold the GIL for 10 ms
+            assert isinstance(view, Image)
+            frame = frame if (smaller := shrunk(view, self.max_side_px)) is view else smaller
         image, last = Image.of(frame, self.encoding, self.quality), self._last.get(camera)
         if self.frozen_after_s is None or last is None or last.image.data != image.data:
             self._last[camera] = _Last(image, sensed_s)

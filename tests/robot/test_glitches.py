@@ -144,3 +144,9 @@ def test_arrays_are_encoded_as_asked_and_a_cameras_own_jpeg_is_left_alone():
     assert (Cameras(encoding="raw").encode("eye", pixels, now_s).to_rgb() == pixels).all()
     assert Cameras(quality=30).encode("eye", pixels, now_s).data == (jpeg := Image.of(pixels, quality=30).data)
     assert Cameras(encoding="raw").encode("eye", jpeg, now_s).data == jpeg
+
+
+@pytest.mark.parametrize(("max_side_px", "width"), [(32, 32), (100, 64)])
+def test_a_frame_is_scaled_only_if_it_is_too_large_and_is_encoded_either_way(max_side_px, width):
+    image = Cameras(max_side_px=max_side_px).encode("eye", np.zeros((48, 64, 3), np.uint8), 0.0)
+    assert (image.encoding, image.width) == ("jpeg", width)
