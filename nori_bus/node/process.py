@@ -1,1 +1,0 @@
-from nori_bus.launch.node import NodeProcess as NodeProcess

@@ -1,1 +1,0 @@
-from nori_bus.wire.matching import *  # noqa: F403
