@@ -6,7 +6,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from nori_bus.client.inputs import to_inputs
 from nori_bus.errors import BusError, printable
@@ -52,8 +52,8 @@ class Cameras:
 
     def encode(self, camera: str, frame: ImageLike, sensed_s: float) -> Image:
         if self.max_side_px is not None:
-            (view,) = to_inputs([frame], None, "raw").images or ()  # a copy of a 4K frame would hold the GIL for 10 ms
-            assert isinstance(view, Image)
+            # Borrowed, since a copy of a 4K frame would hold the GIL for 10 ms.
+            (view,) = cast(list[Image], to_inputs([frame], None, "raw").images)
             frame = frame if (smaller := shrunk(view, self.max_side_px)) is view else smaller
         image, last = Image.of(frame, self.encoding, self.quality), self._last.get(camera)
         if self.frozen_after_s is None or last is None or last.image.data != image.data:
