@@ -11,6 +11,7 @@ from nori_bus.errors import BusError, printable
 from nori_bus.recording.container import Container, Packet
 from nori_bus.recording.format import PROFILE, PROFILE_PREFIX, VERSION, Decoder
 from nori_bus.wire.messages import Chunk, Message
+from nori_bus.wire.sensors import reading_bytes
 
 OnProgress = Callable[[float], None]  # takes the fraction that is done
 
@@ -102,4 +103,4 @@ def latency_s(chunk: Chunk) -> float:
 
 
 def rough_bytes(message: Message) -> int:
-    return 1024 + (len(message.image.data) if message.image else 0)
+    return 1024 + reading_bytes(message)

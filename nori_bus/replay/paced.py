@@ -18,6 +18,7 @@ from nori_bus.recording.format import is_call, is_on
 from nori_bus.recording.reader import Recording, Span, in_capture_order
 from nori_bus.wire import topics
 from nori_bus.wire.messages import Message
+from nori_bus.wire.sensors import sensor_of
 
 Connect = Callable[[str], Client]  # takes the robot's name
 
@@ -138,7 +139,7 @@ def _playlist(
     latest_s = None
     for time_s, message, _ in in_capture_order(recording.entries(span, is_wanted)):
         topic = remapped(message.topic, remap)
-        if (message.image or message.state) and topic.split("/")[1:2] != message.topic.split("/")[1:2]:
+        if sensor_of(message) and topic.split("/")[1:2] != message.topic.split("/")[1:2]:
             raise BusError(
                 "bad_setting",
                 f"{printable(message.topic)} cannot become {printable(topic)}: a camera stays on "
