@@ -53,13 +53,7 @@ class Image:
         if isinstance(source, bytes | bytearray | memoryview):
             jpeg = bytes(source)
             return cls("jpeg", *_jpeg_size(jpeg), jpeg)
-        pixels = _rgb_of(source) if isinstance(source, PIL.Image.Image) else np.asarray(source)
-        if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
-            raise BusError(
-                "bad_input",
-                "an image must be JPEG bytes or a uint8 RGB array of shape (height, width, 3), "
-                f"not {pixels.dtype} of shape {pixels.shape}",
-            )
+        pixels = _checked_pixels(source)
         data = pixels.tobytes() if encoding == "raw" else _encode_jpeg(pixels, quality)
         return cls(encoding, pixels.shape[0], pixels.shape[1], data)
 
@@ -83,16 +77,30 @@ def shrunk(source: ImageLike, max_side_px: int) -> ImageLike:
     """Scaled down, in proportion, until its longer side fits. One that fits already is left as it is."""
     if not isinstance(max_side_px, int) or max_side_px < 1:
         raise BusError("bad_input", f"max_side_px must be a whole number above 0, not {max_side_px!r}")
-    image = Image.of(source, "raw")
-    scale = max_side_px / max(image.height, image.width)
+    # An array is not copied: that would hold the GIL for milliseconds, and with it a robot's control loop.
+    image = Image.of(source) if isinstance(source, Image | bytes | bytearray | memoryview) else _checked_pixels(source)
+    height, width = (image.height, image.width) if isinstance(image, Image) else image.shape[:2]
+    scale = max_side_px / max(height, width)
     if scale >= 1:
         return source
-    size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
-    return np.asarray(PIL.Image.fromarray(image.to_rgb()).resize(size, PIL.Image.Resampling.BILINEAR))
+    picture = PIL.Image.fromarray(image.to_rgb() if isinstance(image, Image) else image)
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    return np.asarray(picture.resize(size, PIL.Image.Resampling.BILINEAR))
 
 
 def is_jpeg(data: bytes | memoryview) -> bool:
     return data[:3] == _JPEG_START
+
+
+def _checked_pixels(source: object) -> Pixels:
+    pixels = _rgb_of(source) if isinstance(source, PIL.Image.Image) else np.asarray(source)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or pixels.shape[2] != 3 or not pixels.size:
+        raise BusError(
+            "bad_input",
+            "an image must be JPEG bytes or a uint8 RGB array of shape (height, width, 3), "
+            f"not {pixels.dtype} of shape {pixels.shape}",
+        )
+    return pixels
 
 
 def _rgb_of(picture: PIL.Image.Image) -> Pixels:

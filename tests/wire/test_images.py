@@ -139,5 +139,6 @@ def test_a_frame_is_scaled_down_in_proportion_and_never_up():
     jpeg = Image.of(RED).data
     assert shrunk(jpeg, 16).shape == (12, 16, 3)
     assert shrunk(jpeg, 32) is jpeg
+    np.testing.assert_array_equal(shrunk(RED[:, :, ::-1], 16), solid((0, 0, 255), 12, 16))
     with refused("bad_input", "max_side_px"):
         shrunk(RED, 0)
