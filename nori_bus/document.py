@@ -111,7 +111,7 @@ class _Loader(yaml.BaseLoader):
         return super().compose_node(parent, index)
 
 
-_Loader.add_implicit_resolver(_UNQUOTED, re.compile(""), None)  # type: ignore[no-untyped-call]
+_Loader.add_implicit_resolver(_UNQUOTED, re.compile(""), None)
 
 
 class _Builder:
