@@ -33,6 +33,7 @@ class Case:
     meta: Meta  # of what gave `expected`: its joints, rate and checkpoint
     latency_s: float = 0.0  # from the observation to the answer
     compute_ms: float | None = None
+    batch_size: int = 1  # calls that the model answered together with this one
     waits_for_chunks: bool = True  # a robot stands still when a chunk runs out; a demonstration goes on
 
 
@@ -147,6 +148,7 @@ def _case(entry: Entry, record: CallRecord, chunk: Chunk) -> Case:
         meta=chunk.meta,
         latency_s=latency_s(chunk),
         compute_ms=chunk.timing.compute_ms,
+        batch_size=chunk.timing.batch_size,
     )
 
 
