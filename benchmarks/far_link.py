@@ -12,8 +12,8 @@ from typing import Any
 import click
 
 from benchmarks.support import ROOT, KeyedNode, keyed_node
-from nori_bus.addresses import Address
 from nori_bus.sim import POLICY
+from nori_bus.wire.addresses import Address
 from tests.support.relay import Relay
 
 ROUND_TRIPS_MS = (0, 300, 500, 700)

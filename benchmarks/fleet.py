@@ -16,11 +16,11 @@ import zmq
 
 from benchmarks.support import KeyedNode, Spread, keyed_node, photos
 from nori_bus import Client, Image
-from nori_bus.addresses import Address
 from nori_bus.client.connection import Connection, Destination
 from nori_bus.keys.folder import Credentials, KeyFolder
 from nori_bus.sim import POLICY
 from nori_bus.wire import codec
+from nori_bus.wire.addresses import Address
 from nori_bus.wire.messages import Call, State
 
 _CHUNK_HEADER = b"\xa2op\xa5chunk"

@@ -13,9 +13,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from benchmarks.virtual import Clock, VirtualNodes
-from nori_bus.cli.options import adapter_settings, model_options
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.runner import Runner
+from nori_bus.policy.settings import adapter_settings
+from nori_bus.process.flags import model_options
 from nori_bus.robot.config.binding import Arm
 from nori_bus.robot.config.profile import Profile, load_profile
 from nori_bus.robot.control.tick import Tick

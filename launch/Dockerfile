@@ -17,6 +17,7 @@ COPY pyproject.toml README.md LICENSE constraints/all.txt /source/
 COPY nori_bus /source/nori_bus
 COPY adapters /source/adapters
 COPY bridges /source/bridges
+COPY foreign /source/foreign
 RUN pip install --no-cache-dir --constraint /source/all.txt "/source[${EXTRAS}]" && rm -r /source
 
 # HOME and USER let it run as whichever user owns the keys.

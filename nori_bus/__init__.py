@@ -4,7 +4,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from nori_bus.cli.options import client_options as client_options
     from nori_bus.client.client import Client as Client
     from nori_bus.client.latch import Latch as Latch
     from nori_bus.client.subscription import Subscription as Subscription
@@ -13,6 +12,7 @@ if TYPE_CHECKING:
     from nori_bus.policy.adapter import Adapter as Adapter
     from nori_bus.policy.adapter import Observation as Observation
     from nori_bus.policy.adapter import Prediction as Prediction
+    from nori_bus.process.flags import client_options as client_options
     from nori_bus.robot.driver import Driver as Driver
     from nori_bus.robot.driver import Reading as Reading
     from nori_bus.wire.images import Image as Image
@@ -71,7 +71,7 @@ _HOMES = {
     "Task": "wire.messages",
     "Timing": "wire.messages",
     "TopicStatistics": "wire.statistics",
-    "client_options": "cli.options",
+    "client_options": "process.flags",
     "printable": "errors",
 }
 __all__ = list(_HOMES)

@@ -14,7 +14,7 @@ from tests.support.commands import ROOT
 
 UV = Path(sys.executable).with_name("uv")
 PINS = ("--constraint", ROOT / "constraints/demo.txt")
-PACKAGES = ("nori_bus", "adapters/nori_adapters", "bridges/nori_bridges")
+PACKAGES = ("nori_bus", "adapters/nori_adapters", "bridges/nori_bridges", "foreign/nori_foreign")
 
 
 def run(*command, cwd):

@@ -31,7 +31,7 @@ PAGE = ROOT / "docs/api.md"
 # Our own modules share these, so they have no underscore.
 INTERNAL = {"Failure.of", "Latch.apply", "Latch.report", "Subscription.__init__", "Subscription.on_drop"}
 EXPORTS = {name: getattr(nori_bus, name) for name in nori_bus.__all__}
-PACKAGES = ("nori_bus", "adapters/nori_adapters", "bridges/nori_bridges")
+PACKAGES = ("nori_bus", "adapters/nori_adapters", "bridges/nori_bridges", "foreign/nori_foreign")
 SOURCES = [path.read_text() for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
 ENTRY_POINTS = distribution("nori-bus").entry_points
 

@@ -52,7 +52,9 @@ def test_the_readme_lists_every_page():
 
 
 def test_every_file_that_is_named_exists():
-    sources = [path for folder in ("nori_bus", "adapters", "bridges") for path in (ROOT / folder).rglob("*.py")]
+    sources = [
+        path for folder in ("nori_bus", "adapters", "bridges", "foreign") for path in (ROOT / folder).rglob("*.py")
+    ]
     path_pattern = r"\b(?:benchmarks|docs|examples|launch|nori_bus|scripts|tests)/[\w/-]+\.\w+"
     for path in (*PAGES, *LAUNCH_FILES, *sources):
         named = re.findall(path_pattern, path.read_text())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from nori_bus.cli.options import SECONDS, camera_option, client_options, json_option
+from nori_bus.process.flags import SECONDS, camera_option, client_options, json_option
 
 _JSON_FIELDS = ("actions", "seed", "timing", "sources", "warnings", "info", "meta")
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nori_bus.cli.options import SECONDS, Number, client_options, json_option
 from nori_bus.errors import BusError, listing, printable
+from nori_bus.process.flags import SECONDS, Number, client_options, json_option
 
 if TYPE_CHECKING:
     from nori_bus import Client

@@ -7,9 +7,10 @@ from typing import Any, Literal
 
 import click
 
-from nori_bus.cli.options import Number, adapter_settings, json_option, model_options
 from nori_bus.errors import BusError, printable
-from nori_bus.signals import handling, interrupt
+from nori_bus.policy.settings import adapter_settings
+from nori_bus.process.flags import Number, json_option, model_options
+from nori_bus.process.signals import handling, interrupt
 from nori_bus.sim import POLICY
 
 _FILMED_EPISODES = 6

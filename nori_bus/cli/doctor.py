@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from nori_bus.cli.options import SECONDS, camera_option, client_options, json_option
 from nori_bus.errors import printable
+from nori_bus.process.flags import SECONDS, camera_option, client_options, json_option
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from nori_bus.cli.options import adapter_settings, json_option, pairs
 from nori_bus.errors import printable
-from nori_bus.files import read_json
+from nori_bus.files.text import read_json
+from nori_bus.policy.settings import adapter_settings
+from nori_bus.process.flags import json_option, pairs
 
 if TYPE_CHECKING:
     from nori_bus.wire.meta import Meta

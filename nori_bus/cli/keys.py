@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from nori_bus.addresses import default_keys
-from nori_bus.cli.options import PATH, json_option
 from nori_bus.keys.access import ROLES
+from nori_bus.process.flags import PATH, json_option
+from nori_bus.wire.addresses import default_keys
 
 
 def _one_folder(ctx: click.Context, param: click.Parameter, folders: tuple[Path, ...]) -> Path:

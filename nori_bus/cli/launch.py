@@ -11,8 +11,8 @@ import click
 
 from nori_bus.cli.logs import logs_json
 from nori_bus.cli.main import cli
-from nori_bus.cli.options import PATH
 from nori_bus.errors import BusError, printable
+from nori_bus.process.flags import PATH
 
 if TYPE_CHECKING:
     from nori_bus.launch.process import Process

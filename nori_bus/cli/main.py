@@ -9,7 +9,7 @@ import click
 
 from nori_bus.cli.logs import logs_json, start_logging
 from nori_bus.errors import BusError, printable
-from nori_bus.stderr import spool_stderr
+from nori_bus.process.stderr import spool_stderr
 
 
 class EntryPointGroup(click.Group):

@@ -9,9 +9,10 @@ from pathlib import Path
 import click
 from click.core import ParameterSource
 
-from nori_bus.addresses import DEFAULT_ADDRESS, Address, default_keys
-from nori_bus.cli.options import PATH, SECONDS, adapter_settings, camera_option, model_options, security_options
 from nori_bus.errors import BusError
+from nori_bus.policy.settings import adapter_settings
+from nori_bus.process.flags import PATH, SECONDS, camera_option, model_options, security_options
+from nori_bus.wire.addresses import DEFAULT_ADDRESS, Address, default_keys
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from nori_bus.addresses import ADDRESS_VARIABLE, DEFAULT_ADDRESS
-from nori_bus.cli.options import SECONDS, json_option, robots_argument, security_options, stacked
 from nori_bus.errors import BusError, printable
+from nori_bus.process.flags import SECONDS, json_option, robots_argument, security_options, stacked
+from nori_bus.wire.addresses import ADDRESS_VARIABLE, DEFAULT_ADDRESS
 
 if TYPE_CHECKING:
     from nori_bus import Client, Receipt

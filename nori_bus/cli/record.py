@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from nori_bus.cli.options import PATH, POSITIVE, client_options
 from nori_bus.cli.recordings import topic_option
 from nori_bus.errors import listing, printable
-from nori_bus.signals import handling
+from nori_bus.process.flags import PATH, POSITIVE, client_options
+from nori_bus.process.signals import handling
 
 log = logging.getLogger(__name__)
 
@@ -39,10 +39,10 @@ def record(
 ) -> None:
     """Write topics, and every call with its exact inputs, to an MCAP file."""
     from nori_bus import Client
-    from nori_bus.readiness import announce
+    from nori_bus.process.readiness import announce
+    from nori_bus.process.terminal import Progress
     from nori_bus.recording.recorder import QUEUE_DEPTH, Recorder
     from nori_bus.recording.writer import RecordingWriter, Splitting, check_free
-    from nori_bus.terminal import Progress
     from nori_bus.wire.topics import check_pattern
 
     splitting = Splitting((split_mb or math.inf) * 1e6, split_s or math.inf)

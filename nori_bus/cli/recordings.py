@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from nori_bus.cli.options import NOT_NEGATIVE, PATH, POSITIVE, Command, json_option, stacked
 from nori_bus.errors import printable
+from nori_bus.process.flags import NOT_NEGATIVE, PATH, POSITIVE, Command, json_option, stacked
 
 
 def span_options(command: Command) -> Command:
@@ -50,9 +50,9 @@ def info(path: Path, as_json: bool) -> None:
     """Summarise a recording: topics, acts, checkpoints, and what is missing."""
     import msgspec
 
+    from nori_bus.process.terminal import Progress
     from nori_bus.recording.reader import Recording
     from nori_bus.recording.summary import describe, summarise
-    from nori_bus.terminal import Progress
 
     with Progress("reading") as progress:
         summary = summarise(Recording(path, progress))
@@ -72,9 +72,9 @@ def cut(
 
     Calls hold their own inputs, so by default only they are kept. Give --topic '*' for everything.
     """
+    from nori_bus.process.terminal import Progress
     from nori_bus.recording import copying
     from nori_bus.recording.reader import Recording, Span
-    from nori_bus.terminal import Progress
 
     with Progress("cutting") as progress:
         source = Recording(path, progress)
@@ -89,9 +89,9 @@ def cut(
 @click.argument("out", metavar="OUT.mcap", type=PATH)
 def recover(path: Path, out: Path) -> None:
     """Write a whole file from a torn or damaged one, for viewers that need its index."""
+    from nori_bus.process.terminal import Progress
     from nori_bus.recording import copying
     from nori_bus.recording.container import Container
-    from nori_bus.terminal import Progress
 
     source = Container(path)
     with Progress("recovering") as progress:

@@ -8,20 +8,20 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from nori_bus.cli.options import (
+from nori_bus.cli.recordings import span_options, topic_option, warn_of
+from nori_bus.errors import BusError, printable
+from nori_bus.policy.settings import adapter_settings
+from nori_bus.process.flags import (
     NOT_NEGATIVE,
     PATH,
     POSITIVE,
-    adapter_settings,
     client_options,
     json_option,
     model_options,
     pairs,
     stacked,
 )
-from nori_bus.cli.recordings import span_options, topic_option, warn_of
-from nori_bus.errors import BusError, printable
-from nori_bus.signals import handling, interrupt
+from nori_bus.process.signals import handling, interrupt
 
 _OF_PLAYING = {"speed", "loop", "remap"}
 _OF_BOTH = {"location", "from_s", "to_s", "patterns", "node", "keys", "insecure"}
@@ -95,9 +95,9 @@ def replay(ctx: click.Context, /, **flags: Any) -> None:
 
 def _play(flags: dict[str, Any]) -> None:
     from nori_bus import Client
+    from nori_bus.process.terminal import Progress
     from nori_bus.recording.reader import Recording, Span
     from nori_bus.replay.paced import play
-    from nori_bus.terminal import Progress
 
     with handling(interrupt, "SIGTERM"), Progress("playing") as progress:
         recording = Recording(Path(flags["location"]), progress)
@@ -121,13 +121,13 @@ def _check(flags: dict[str, Any]) -> None:
     import msgspec
 
     from nori_bus import Client
+    from nori_bus.process.terminal import Progress
     from nori_bus.recording.reader import Span
     from nori_bus.replay.check import check
     from nori_bus.replay.gates import Gates
     from nori_bus.replay.page import Page
     from nori_bus.replay.policies import LocalPolicy, NodePolicy, Policy
     from nori_bus.replay.sources import Selection, open_source
-    from nori_bus.terminal import Progress
 
     gates = Gates(**{field.name: flags[field.name] for field in fields(Gates)})
     span = Span(flags["from_s"], flags["to_s"])

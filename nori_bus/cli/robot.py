@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from nori_bus.addresses import ADDRESS_VARIABLE, DEFAULT_ADDRESS
-from nori_bus.cli.options import PATH, SECONDS, Number, json_option, pairs, security_options, stacked
 from nori_bus.errors import printable
+from nori_bus.process.flags import PATH, SECONDS, Number, json_option, pairs, security_options, stacked
+from nori_bus.wire.addresses import ADDRESS_VARIABLE, DEFAULT_ADDRESS
 
 _MAP: dict[str, Any] = {"multiple": True, "callback": pairs, "metavar": "[ARM:]POLICY_NAME=ROBOT_NAME"}
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from nori_bus.cli.options import POSITIVE, SECONDS, client_options, json_option, robots_argument
 from nori_bus.errors import BusError, printable
-from nori_bus.signals import until_interrupted
+from nori_bus.process.flags import POSITIVE, SECONDS, client_options, json_option, robots_argument
+from nori_bus.process.signals import until_interrupted
 
 _TOP_TIMEOUT_S = 2.0
 

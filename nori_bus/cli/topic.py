@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from nori_bus.cli.options import POSITIVE, client_options, json_option, stacked
 from nori_bus.errors import BusError, listing
-from nori_bus.signals import until_interrupted
+from nori_bus.process.flags import POSITIVE, client_options, json_option, stacked
+from nori_bus.process.signals import until_interrupted
 
 _ECHO_DEPTH = 256
 
@@ -42,7 +42,7 @@ def list_topics(
 ) -> None:
     """The topics that this key may read."""
     from nori_bus import Client
-    from nori_bus.terminal import table
+    from nori_bus.process.terminal import table
     from nori_bus.tools import text, topics
     from nori_bus.wire.topics import matches
 

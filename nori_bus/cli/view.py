@@ -8,8 +8,8 @@ from pathlib import Path
 
 import click
 
-from nori_bus.cli.options import PATH, POSITIVE, client_options
-from nori_bus.signals import until_interrupted
+from nori_bus.process.flags import PATH, POSITIVE, client_options
+from nori_bus.process.signals import until_interrupted
 
 log = logging.getLogger(__name__)
 

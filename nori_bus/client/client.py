@@ -11,7 +11,6 @@ from typing import Any, Literal
 import zmq
 from msgspec.structs import replace
 
-from nori_bus import addresses
 from nori_bus.client.caller import AnswerT, Caller
 from nori_bus.client.connection import Destination
 from nori_bus.client.control import Control
@@ -25,8 +24,8 @@ from nori_bus.client.subscription import Subscriber, Subscription
 from nori_bus.errors import BusError
 from nori_bus.keys.access import ANYONE
 from nori_bus.keys.folder import Credentials
+from nori_bus.wire import addresses, topics
 from nori_bus.wire import messages as m
-from nori_bus.wire import topics
 from nori_bus.wire.codec import UNDERSTOOD
 from nori_bus.wire.images import JPEG_QUALITY, Encoding, Image, ImageLike, shrunk
 from nori_bus.wire.limits import MAX_TIMEOUT_S

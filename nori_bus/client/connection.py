@@ -11,12 +11,12 @@ import msgspec
 import zmq
 from zmq.utils.monitor import parse_monitor_message
 
-from nori_bus.addresses import Address
 from nori_bus.client.route import Route
 from nori_bus.errors import BusError
 from nori_bus.keys.folder import Credentials
-from nori_bus.sockets import Socket, readable, receive, receive_now, send_now
 from nori_bus.wire import codec, limits
+from nori_bus.wire.addresses import Address
+from nori_bus.wire.sockets import Socket, readable, receive, receive_now, send_now
 
 MAX_QUEUED_MESSAGES = 4096
 _DIAL_TIMEOUT_S = 3.0  # and what the route allows

@@ -10,8 +10,8 @@ import msgspec
 
 from nori_bus.client.connection import Connection, Destination
 from nori_bus.errors import BusError
-from nori_bus.sockets import Doorbell, Socket, has_input, readable
 from nori_bus.wire import codec
+from nori_bus.wire.sockets import Doorbell, Socket, has_input, readable
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from nori_bus.client.connection import Connection
 from nori_bus.client.deadline import Deadline
 from nori_bus.client.link import Channel, Link
 from nori_bus.errors import BusError
-from nori_bus.sockets import has_input
+from nori_bus.wire.sockets import has_input
 
 MAX_CALLS_AT_ONCE = 128
 _LOOK_UP_EVERY_S = 0.05

@@ -14,7 +14,7 @@ from nori_bus.client.control import Control
 from nori_bus.client.flow import Flow
 from nori_bus.client.link import Channel
 from nori_bus.errors import BusError, printable
-from nori_bus.throttle import Throttle
+from nori_bus.process.throttle import Throttle
 from nori_bus.wire import codec, topics
 from nori_bus.wire.images import Image
 from nori_bus.wire.messages import Ack, Failure, Message, Pong, State

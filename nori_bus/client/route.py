@@ -14,8 +14,8 @@ import time
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from nori_bus.addresses import Address
 from nori_bus.errors import BusError, printable
+from nori_bus.wire.addresses import Address
 
 _GREETING = b"\xff"  # what a ZeroMQ socket says first, unasked
 _KNOCK_TIMEOUT_S = 3.0

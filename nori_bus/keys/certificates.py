@@ -12,7 +12,7 @@ from pathlib import Path
 import zmq
 
 from nori_bus.errors import BusError, printable
-from nori_bus.files import read_text
+from nori_bus.files.text import read_text
 
 FORMAT = 1
 _FORMAT_FIELD = "nori-bus-format"

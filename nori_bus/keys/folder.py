@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nori_bus.errors import BusError, listing, printable, suggestion
-from nori_bus.files import is_litter
+from nori_bus.files.text import is_litter
 from nori_bus.keys.access import ROLES, Identity
 from nori_bus.keys.certificates import Certificate, is_key
 from nori_bus.wire.topics import check_name

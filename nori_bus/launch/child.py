@@ -10,11 +10,11 @@ from contextlib import suppress
 
 import psutil
 
-from nori_bus.addresses import Address
 from nori_bus.launch import keeper
 from nori_bus.launch.process import Process
 from nori_bus.launch.spawning import follow_lines, module_argv
-from nori_bus.readiness import Announcements
+from nori_bus.process.readiness import Announcements
+from nori_bus.wire.addresses import Address
 
 _LAST_LINES_S = 1.0
 _CONNECT_S = 0.2

@@ -14,15 +14,15 @@ from typing import Any
 
 import click
 
-from nori_bus.addresses import KEYS_VARIABLE
-from nori_bus.document import Problem, Value, read_document
 from nori_bus.errors import BusError, printable, suggestion
-from nori_bus.flag_types import SECONDS, Number
+from nori_bus.files.document import Problem, Value, read_document
 from nori_bus.launch import commands
 from nori_bus.launch.flags import Invocation, read_invocation
 from nori_bus.launch.plugins import check_plugin
 from nori_bus.launch.process import Process, Ready
 from nori_bus.launch.reading import VARIABLE_NAME, Reader, TooManyProblems, proper_name
+from nori_bus.process.flags import SECONDS, Number
+from nori_bus.wire.addresses import KEYS_VARIABLE
 
 VERSION = 1
 MAX_PROCESSES = 100

@@ -11,10 +11,10 @@ from typing import Any
 
 import click
 
-from nori_bus.addresses import Address
-from nori_bus.document import Value
 from nori_bus.errors import suggestion
+from nori_bus.files.document import Value
 from nori_bus.launch.reading import Reader, proper_name
+from nori_bus.wire.addresses import Address
 
 _NODE_ADDRESSES = ("--node", "--bind", "--topics-from")
 _JSON_LITERAL = re.compile(r"true|false|-?(0|[1-9]\d{0,17})(\.\d+)?")

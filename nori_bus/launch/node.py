@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nori_bus.errors import BusError
 from nori_bus.launch.spawning import follow_lines, module_argv
-from nori_bus.readiness import Announcements, Stage
+from nori_bus.process.readiness import Announcements, Stage
 
 _POLL_S = 0.01
 _START_TIMEOUT_S = 60.0

@@ -1,7 +1,7 @@
 """The settings that flags pass on to an adapter or a driver, checked without loading a model or touching hardware."""
 
-from nori_bus.document import Value
 from nori_bus.errors import BusError
+from nori_bus.files.document import Value
 from nori_bus.launch.commands import NODE, ROBOT
 from nori_bus.launch.flags import Invocation, as_the_child_will_be
 from nori_bus.launch.reading import Reader, proper_name

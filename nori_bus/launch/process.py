@@ -16,7 +16,7 @@ class Ready:
     port: int | None = None  # on loopback, whoever listens
     exit: bool = False
     listens: bool = False  # on any port of its own
-    announces: bool = False  # it says so itself: see nori_bus/readiness.py
+    announces: bool = False  # it says so itself: see nori_bus/process/readiness.py
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,8 @@ from typing import Any
 
 import click
 
-from nori_bus.document import Problem, Value
 from nori_bus.errors import BusError, suggestion
+from nori_bus.files.document import Problem, Value
 
 MAX_TEXT_CHARS = 100_000  # Linux passes no argument over 128 KiB
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"

@@ -16,8 +16,8 @@ from nori_bus.launch.file import OWN_NAME
 from nori_bus.launch.output import Output
 from nori_bus.launch.process import Process
 from nori_bus.launch.supervisor import Supervisor
-from nori_bus.signals import handling
-from nori_bus.terminal import has_terminal, mode_kept
+from nori_bus.process.signals import handling
+from nori_bus.process.terminal import has_terminal, mode_kept
 
 log = logging.getLogger(__name__)
 

@@ -8,12 +8,12 @@ import time
 from contextlib import suppress
 from typing import NoReturn
 
-from nori_bus.addresses import is_loopback
 from nori_bus.launch.spawning import HUNG_STATUS
 from nori_bus.node.server import Node
 from nori_bus.node.transport.allocator import keep_freed_frames
-from nori_bus.readiness import announce
-from nori_bus.stderr import exit_now
+from nori_bus.process.readiness import announce
+from nori_bus.process.stderr import exit_now
+from nori_bus.wire.addresses import is_loopback
 
 log = logging.getLogger(__name__)
 

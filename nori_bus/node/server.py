@@ -8,13 +8,13 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
-from nori_bus.addresses import Address
 from nori_bus.keys.folder import KeyFolder
 from nori_bus.node.policies.settings import PolicySettings
 from nori_bus.node.service import Service
 from nori_bus.node.transport.sockets import Transport
-from nori_bus.sockets import Doorbell, Socket, readable
+from nori_bus.wire.addresses import Address
 from nori_bus.wire.messages import Message, Statistics, Status
+from nori_bus.wire.sockets import Doorbell, Socket, readable
 
 log = logging.getLogger(__name__)
 

@@ -26,7 +26,7 @@ from nori_bus.node.topics.senders import UPSTREAM, Senders
 from nori_bus.node.topics.store import Store
 from nori_bus.node.transport.admission import OnLoop
 from nori_bus.node.transport.sockets import REVOKED, Peer, Transport
-from nori_bus.throttle import Throttle
+from nori_bus.process.throttle import Throttle
 from nori_bus.wire import codec, topics
 from nori_bus.wire import messages as m
 from nori_bus.wire.sensors import sensor_of

@@ -7,10 +7,10 @@ from datetime import datetime, timezone
 import msgspec
 
 from nori_bus.errors import listing
+from nori_bus.process.terminal import table
 from nori_bus.recording import units
 from nori_bus.recording.format import DROPS_TOPIC, METADATA_NAME, VERSION
 from nori_bus.recording.reader import Entry, Recording
-from nori_bus.terminal import table
 from nori_bus.wire.messages import CallRecord, Message
 
 _MAX_LISTED = 32

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import msgspec
 
 from nori_bus.errors import listing, printable
+from nori_bus.process.terminal import table
 from nori_bus.replay.gates import Finding
-from nori_bus.terminal import table
 
 
 class Joint(msgspec.Struct):

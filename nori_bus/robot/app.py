@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from nori_bus.client.client import Client
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.readiness import announce
+from nori_bus.process.readiness import announce
+from nori_bus.process.terminal import has_terminal
 from nori_bus.robot.cameras import Cameras
 from nori_bus.robot.config.binding import Arm, Body, units_differ
 from nori_bus.robot.config.calibration import load_calibration
@@ -30,7 +31,6 @@ from nori_bus.robot.sources.nodes import Nodes
 from nori_bus.robot.sources.player import Playback
 from nori_bus.robot.sources.policy import PolicySource
 from nori_bus.robot.topics import RobotTopics
-from nori_bus.terminal import has_terminal
 from nori_bus.wire.meta import Meta
 
 log = logging.getLogger(__name__)

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from nori_bus.errors import printable
+from nori_bus.process.throttle import Throttle
 from nori_bus.robot.cameras import Cameras
 from nori_bus.robot.control.tick import Event, Listener, Tick
 from nori_bus.robot.sources.policy import PolicySource
-from nori_bus.throttle import Throttle
 from nori_bus.wire.images import Image
 
 log = logging.getLogger(__name__)

@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from nori_bus.addresses import Address, default_keys, is_loopback
 from nori_bus.client.client import Client
 from nori_bus.client.clock import ClockOffset
 from nori_bus.errors import BusError, listing, suggestion
 from nori_bus.keys.folder import key_files
 from nori_bus.tools import fit, text, trial
 from nori_bus.tools.fit import Finding
+from nori_bus.wire.addresses import Address, default_keys, is_loopback
 from nori_bus.wire.messages import Chunk, Description, State
 from nori_bus.wire.meta import Meta
 from nori_bus.wire.statistics import RobotStatistics

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from nori_bus.client.client import Client
 from nori_bus.errors import listing, printable
-from nori_bus.terminal import table
+from nori_bus.process.terminal import table
 from nori_bus.tools import text
 from nori_bus.tools.topics import is_stale, known_topics, topic_rows
 from nori_bus.wire.messages import Description, Statistics

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.files import read_bytes
-from nori_bus.terminal import table
+from nori_bus.files.text import read_bytes
+from nori_bus.process.terminal import table
 from nori_bus.tools import text
 from nori_bus.wire.images import Image
 from nori_bus.wire.limits import MAX_FRAME_BYTES, MAX_IMAGE_PIXELS

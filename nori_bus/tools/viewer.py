@@ -13,10 +13,10 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from nori_bus.addresses import Address
 from nori_bus.errors import BusError, needs_extra, printable
 from nori_bus.launch.spawning import module_argv
 from nori_bus.tools import text
+from nori_bus.wire.addresses import Address
 from nori_bus.wire.images import Image
 from nori_bus.wire.messages import CallRecord, Message, State
 

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from nori_bus import Client
-from nori_bus.addresses import Address
 from nori_bus.keys.folder import KeyFolder
 from nori_bus.launch.node import NodeProcess
+from nori_bus.wire.addresses import Address
 from tests.support.adapters import Script
 from tests.support.bus import eventually, free_port, refused, solid
 from tests.support.relay import Relay

@@ -15,7 +15,7 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
 from nori_bus import BusError
-from nori_bus.foreign.packing import pack, unpack
+from nori_foreign.packing import pack, unpack
 from tests.faults import tracer
 from tests.support.bridges import TOKEN, b64
 

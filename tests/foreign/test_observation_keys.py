@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nori_bus.foreign.observation_keys import flatten, nest, plain_name
+from nori_foreign.observation_keys import flatten, nest, plain_name
 from tests.support.bus import refused
 
 KEYS = st.text("ab/._", min_size=1, max_size=3)

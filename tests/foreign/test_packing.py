@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 from nori_bus import BusError
-from nori_bus.foreign.packing import MAX_ITEMS, pack, unpack
+from nori_foreign.packing import MAX_ITEMS, pack, unpack
 from tests.support.bus import refused
 from tests.support.outside_clients import READERS, WRITERS, packed, to_npy
 

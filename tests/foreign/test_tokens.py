@@ -1,6 +1,6 @@
 import pytest
 
-from nori_bus.foreign.tokens import read_token
+from nori_foreign.tokens import read_token
 from tests.support.bus import refused
 
 

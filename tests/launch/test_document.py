@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from nori_bus.document import MAX_FILE_BYTES
+from nori_bus.files.document import MAX_FILE_BYTES
 from nori_bus.launch.file import BadLaunchFile
 from tests.support.launch import launch_file, problems, read
 

@@ -174,7 +174,7 @@ def test_memory_is_the_same_for_a_file_ten_times_as_long(tmp_path):
 
 
 def test_long_work_shows_progress(tmp_path, monkeypatch):
-    monkeypatch.setattr("nori_bus.terminal._LOG_EVERY_S", 0)
+    monkeypatch.setattr("nori_bus.process.terminal._LOG_EVERY_S", 0)
     result = run("info", write(tmp_path / "a.mcap", stream(20)), "--json")
     assert json.loads(result.stdout)["duration_s"] > 1
     assert len(set(result.stderr.splitlines())) > 3

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from nori_bus import BusError, Client
-from nori_bus.addresses import Address
 from nori_bus.keys.folder import KeyFolder
 from nori_bus.launch.node import NodeProcess
 from nori_bus.node.policies.settings import PolicySettings
 from nori_bus.node.server import Node
+from nori_bus.wire.addresses import Address
 
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 

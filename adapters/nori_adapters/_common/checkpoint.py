@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from nori_adapters._common import hub
 from nori_adapters._common.tensors import TensorFile
-from nori_bus import files
 from nori_bus.errors import BusError, listing, printable
+from nori_bus.files import text as files
 
 T = TypeVar("T")
 

@@ -9,7 +9,7 @@ import msgspec
 
 from nori_adapters._common.checkpoint import Checkpoint, read_json
 from nori_bus.errors import BusError, printable, suggestion
-from nori_bus.files import Pairs, without_repeats
+from nori_bus.files.text import Pairs, without_repeats
 from nori_bus.policy.settings import convert
 
 log = logging.getLogger(__name__)

@@ -15,9 +15,9 @@ from nori_adapters.groot.options import Modality, Options, processor_file, read_
 from nori_adapters.lerobot.contract import Contract, shortened
 from nori_bus import Meta
 from nori_bus.errors import BusError, listing, printable, suggestion
-from nori_bus.foreign.lerobot import IMAGES, STATE
-from nori_bus.foreign.observation_keys import plain_name
 from nori_bus.wire.limits import MAX_IMAGES
+from nori_foreign.lerobot import IMAGES, STATE
+from nori_foreign.observation_keys import plain_name
 
 _FINE_TUNED_TAG = "new_embodiment"  # NVIDIA's tag for the robot that a checkpoint was fine-tuned on
 # Which of the model's sets of weights serves a robot that embodiment_id.json leaves out.

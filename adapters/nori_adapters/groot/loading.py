@@ -13,7 +13,7 @@ from nori_adapters.groot.contract import NvidiaContract
 from nori_adapters.groot.processors import Postprocessor, Preprocessor
 from nori_adapters.lerobot.loading import Loader
 from nori_bus.errors import printable
-from nori_bus.foreign.lerobot import ACTION, STATE
+from nori_foreign.lerobot import ACTION, STATE
 
 
 class GrootLoader(Loader):

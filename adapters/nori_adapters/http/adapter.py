@@ -15,8 +15,8 @@ from nori_adapters._common.remote import DEFAULT_WAIT_S, Deadline, check_unchang
 from nori_adapters.http.contract import PINNED, described_policy, read_contract
 from nori_bus import Adapter, Guidance, Image, Observation, Prediction
 from nori_bus.errors import BusError, listing, needs_extra, printable
-from nori_bus.foreign.tokens import read_token
 from nori_bus.wire.arrays import as_floats
+from nori_foreign.tokens import read_token
 
 _ACT_OPTIONS = ("num_steps", "enable_cuda_graph", "enable_grad")
 

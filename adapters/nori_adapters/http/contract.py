@@ -6,7 +6,7 @@ import msgspec
 
 from nori_bus import Meta
 from nori_bus.errors import BusError, printable
-from nori_bus.foreign.robots import SO100_JOINTS, SO100_NORM_TAG, SO100_UNITS
+from nori_foreign.robots import SO100_JOINTS, SO100_NORM_TAG, SO100_UNITS
 
 PINNED = ("kind", "joints", "cameras", "chunk_hz", "dof", "norm_tag")
 

@@ -14,8 +14,8 @@ from nori_adapters.lerobot.inputs import Batch
 from nori_adapters.lerobot.loading import Loaded
 from nori_bus import Continuation
 from nori_bus.errors import BusError, printable
-from nori_bus.foreign.lerobot import ACTION
 from nori_bus.wire.arrays import Floats
+from nori_foreign.lerobot import ACTION
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from nori_adapters.lerobot.pipelines import Pipelines
 from nori_adapters.lerobot.trained import TrainedInputs
 from nori_bus import Meta
 from nori_bus.errors import BusError, printable
-from nori_bus.foreign.lerobot import ACTION, STATE, flat_names
+from nori_foreign.lerobot import ACTION, STATE, flat_names
 
 # Steps that take one row at a time, and not a chunk, with the width that they give.
 _ROW_STEPS = {"xvla_rotation_6d_to_axis_angle": 7}

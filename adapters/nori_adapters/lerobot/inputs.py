@@ -12,8 +12,8 @@ from nori_adapters._common.options import check_plain_text
 from nori_adapters.lerobot.contract import Contract
 from nori_bus import Observation
 from nori_bus.errors import BusError, listing
-from nori_bus.foreign.lerobot import ACTION, STATE
 from nori_bus.wire.images import Pixels
+from nori_foreign.lerobot import ACTION, STATE
 
 Batch = dict[str, Any]
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from nori_bus.errors import BusError, printable
-from nori_bus.files import read_bytes
+from nori_bus.files.text import read_bytes
 
 _MAX_BYTES = 2**26
 

@@ -9,7 +9,7 @@ import msgspec
 from nori_adapters._common.hashing import hash_files
 from nori_adapters.onnx.weights import external_files
 from nori_bus.errors import BusError, listing, printable, suggestion
-from nori_bus.files import is_litter, read_json, without_repeats
+from nori_bus.files.text import is_litter, read_json, without_repeats
 
 VERSION = 1
 _MAX_MANIFEST_BYTES = 1_000_000

@@ -11,11 +11,11 @@ from nori_adapters._common.remote import DEFAULT_WAIT_S, Deadline, parse_url, pa
 from nori_adapters.openpi.layout import Layout
 from nori_bus import Adapter, Meta, Observation, Prediction
 from nori_bus.errors import BusError, needs_extra
-from nori_bus.foreign.observation_keys import plain_name
-from nori_bus.foreign.openpi import VLLM_PATH
-from nori_bus.foreign.robots import PRESETS
-from nori_bus.foreign.tokens import read_token
 from nori_bus.wire.arrays import Floats
+from nori_foreign.observation_keys import plain_name
+from nori_foreign.openpi import VLLM_PATH
+from nori_foreign.robots import PRESETS
+from nori_foreign.tokens import read_token
 
 Width = Annotated[int, msgspec.Meta(ge=1, le=4096)]
 

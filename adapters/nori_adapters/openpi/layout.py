@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from nori_bus import BusError, Observation
 from nori_bus.errors import listing
-from nori_bus.foreign.observation_keys import nest
 from nori_bus.wire.arrays import Floats, as_floats
 from nori_bus.wire.images import Pixels
+from nori_foreign.observation_keys import nest
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,8 +15,8 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 
 from nori_adapters._common.remote import Deadline, check_unchanged, connection_error
 from nori_bus.errors import BusError, printable
-from nori_bus.foreign.openpi import MAX_MESSAGE_BYTES, read_text_error, read_vllm_error
-from nori_bus.foreign.packing import pack, unpack
+from nori_foreign.openpi import MAX_MESSAGE_BYTES, read_text_error, read_vllm_error
+from nori_foreign.packing import pack, unpack
 
 T = TypeVar("T")
 

@@ -20,11 +20,11 @@ from ray.exceptions import ActorDiedError, ActorUnavailableError, GetTimeoutErro
 from nori_adapters.ray.messages import ReplicaAnswer, ReplicaCall, aged
 from nori_adapters.ray.settings import FleetSettings
 from nori_bus import BusError, Meta
-from nori_bus.addresses import is_loopback
 from nori_bus.errors import listing, printable
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.outputs import named_error
 from nori_bus.policy.runner import Runner
+from nori_bus.wire.addresses import is_loopback
 from nori_bus.wire.messages import Call, Chunk, Result
 
 log = logging.getLogger(__name__)

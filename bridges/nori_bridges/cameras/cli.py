@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from nori_bus.addresses import Address
-from nori_bus.cli.options import client_options, pairs
-from nori_bus.signals import until_interrupted
+from nori_bus.process.flags import client_options, pairs
+from nori_bus.process.signals import until_interrupted
+from nori_bus.wire.addresses import Address
 
 log = logging.getLogger(__name__)
 

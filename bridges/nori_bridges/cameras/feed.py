@@ -12,12 +12,12 @@ from zmq.utils.monitor import parse_monitor_message
 
 from nori_bridges.cameras.clock import ForeignClock
 from nori_bridges.cameras.formats import Format, Frame
-from nori_bus.addresses import Address, is_loopback
 from nori_bus.client.route import Route
 from nori_bus.errors import BusError, printable
-from nori_bus.sockets import Socket, receive_now
-from nori_bus.throttle import Throttle
+from nori_bus.process.throttle import Throttle
+from nori_bus.wire.addresses import Address, is_loopback
 from nori_bus.wire.limits import MAX_FRAME_BYTES
+from nori_bus.wire.sockets import Socket, receive_now
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from nori_bridges.cameras.feed import MAX_CAMERAS, Feed
 from nori_bridges.cameras.formats import Frame
 from nori_bus import BusError, Client, Image
-from nori_bus.sockets import readable
 from nori_bus.wire import topics
+from nori_bus.wire.sockets import readable
 
 log = logging.getLogger(__name__)
 

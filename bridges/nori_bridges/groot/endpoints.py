@@ -11,7 +11,7 @@ from nori_bridges.serving.keyed.sessions import Sessions
 from nori_bridges.serving.tokens import Token
 from nori_bus import BusError
 from nori_bus.errors import printable, suggestion
-from nori_bus.foreign.packing import pack, unpack
+from nori_foreign.packing import pack, unpack
 
 _ENDPOINTS = ("get_action", "get_modality_config", "ping", "reset")
 _UNAUTHORIZED = "Unauthorized: Invalid API token"  # GR00T's own words

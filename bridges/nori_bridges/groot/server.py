@@ -14,11 +14,11 @@ from nori_bridges.serving.gateway import Gateway
 from nori_bridges.serving.keyed.policy import flag_checker
 from nori_bridges.serving.tokens import Token
 from nori_bus import BusError
-from nori_bus.addresses import Address
 from nori_bus.errors import printable
 from nori_bus.node.transport.overrun import OverrunWatch
-from nori_bus.sockets import POLLIN, Socket, receive_now, send_now
+from nori_bus.wire.addresses import Address
 from nori_bus.wire.limits import MAX_MESSAGE_BYTES
+from nori_bus.wire.sockets import POLLIN, Socket, receive_now, send_now
 
 log = logging.getLogger(__name__)
 

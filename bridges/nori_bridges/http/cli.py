@@ -8,8 +8,9 @@ import click
 
 from nori_bridges.serving.options import listen_options, tls_options
 from nori_bridges.serving.running import run_until_signal
-from nori_bus.cli.options import SECONDS, Command, adapter_settings, client_options, model_options, stacked
 from nori_bus.errors import needs_extra
+from nori_bus.policy.settings import adapter_settings
+from nori_bus.process.flags import SECONDS, Command, client_options, model_options, stacked
 
 _PORT = 7860
 _COUNT = click.IntRange(min=1)

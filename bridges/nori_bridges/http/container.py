@@ -15,12 +15,12 @@ from nori_bridges.http.access import Access
 from nori_bridges.http.app import open_bridge
 from nori_bridges.http.settings import HttpSettings
 from nori_bridges.serving.server import WebServer
-from nori_bus.addresses import Address
 from nori_bus.errors import BusError, printable
 from nori_bus.keys.folder import KeyFolder
 from nori_bus.launch.node import NodeProcess
 from nori_bus.plugins import ADAPTERS
-from nori_bus.readiness import announce
+from nori_bus.process.readiness import announce
+from nori_bus.wire.addresses import Address
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from nori_bridges.serving.fixed_contract import FixedContract, layout_of
 from nori_bus import Meta
-from nori_bus.foreign.robots import SO100_JOINTS
+from nori_foreign.robots import SO100_JOINTS
 
 log = logging.getLogger(__name__)
 

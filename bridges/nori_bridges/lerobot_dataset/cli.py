@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from nori_bus.cli.options import PATH
 from nori_bus.cli.recordings import span_options, topic_option, warn_of
 from nori_bus.errors import printable
+from nori_bus.process.flags import PATH
 
 
 @click.command()
@@ -29,8 +29,8 @@ def export(
 ) -> None:
     """Write a recording as a LeRobot dataset, in a new folder."""
     from nori_bridges.lerobot_dataset.export import export as write
+    from nori_bus.process.terminal import Progress
     from nori_bus.recording.reader import Recording, Span
-    from nori_bus.terminal import Progress
 
     with Progress("exporting, in two passes") as progress:
         recording, span = Recording(path, progress), Span(from_s, to_s)

@@ -12,12 +12,12 @@ import numpy as np
 from nori_bridges.lerobot_dataset.frames import Frame, Grid
 from nori_bridges.lerobot_dataset.samples import Key, Stream, Survey, samples_of
 from nori_bus.errors import BusError, listing, needs_extra, printable
-from nori_bus.foreign.lerobot import ACTION
 from nori_bus.recording.container_writer import in_the_way
 from nori_bus.recording.format import is_on
 from nori_bus.recording.reader import Entry, Recording, Span, in_capture_order
 from nori_bus.wire.images import Image
 from nori_bus.wire.messages import State
+from nori_foreign.lerobot import ACTION
 
 _MAX_GAP_S = 0.5
 _MAX_DEFAULT_FPS = 100

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.foreign.lerobot import ACTION, IMAGES, STATE
 from nori_bus.recording.format import is_joint_map
 from nori_bus.recording.reader import Entry, latency_s
 from nori_bus.wire import topics
@@ -17,6 +16,7 @@ from nori_bus.wire.arrays import Floats
 from nori_bus.wire.images import Image
 from nori_bus.wire.matching import name_by_position, short_camera_name
 from nori_bus.wire.messages import Call, Chunk, State
+from nori_foreign.lerobot import ACTION, IMAGES, STATE
 
 _INTERVALS_FOR_A_RATE = 512
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from nori_bus.errors import BusError, listing, needs_extra, printable
-from nori_bus.foreign.lerobot import ACTION, STATE, flat_names
 from nori_bus.recording.reader import OnProgress
 from nori_bus.replay.sources import Case, Selection, Source
 from nori_bus.wire.arrays import as_floats
 from nori_bus.wire.images import Image
 from nori_bus.wire.messages import Call, Inputs, State
 from nori_bus.wire.meta import Meta
+from nori_foreign.lerobot import ACTION, STATE, flat_names
 
 _DEFAULT_ACT_HZ = 1.0
 _CONVERT = "python -m lerobot.scripts.convert_dataset_v21_to_v30"

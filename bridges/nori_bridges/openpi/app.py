@@ -16,7 +16,7 @@ from nori_bridges.serving.server import WebServer
 from nori_bridges.serving.tokens import Token, credentials
 from nori_bridges.serving.web import json_app
 from nori_bus import BusError
-from nori_bus.foreign.openpi import VLLM_PATH
+from nori_foreign.openpi import VLLM_PATH
 
 
 @contextmanager

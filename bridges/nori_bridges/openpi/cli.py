@@ -9,9 +9,9 @@ from nori_bridges.openpi.settings import OpenpiSettings
 from nori_bridges.serving.keyed.options import key_options
 from nori_bridges.serving.options import listen_options, tls_options
 from nori_bridges.serving.running import run_until_signal
-from nori_bus.cli.options import client_options, pairs
 from nori_bus.errors import needs_extra, printable
-from nori_bus.foreign.robots import PRESETS
+from nori_bus.process.flags import client_options, pairs
+from nori_foreign.robots import PRESETS
 
 
 def _json_pairs(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, Any]:

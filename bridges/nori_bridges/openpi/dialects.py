@@ -15,9 +15,9 @@ from nori_bridges.serving.keyed.key_map import KeyMap
 from nori_bridges.serving.keyed.policy import KeyedChunk, KeyedPolicy, public_error
 from nori_bridges.serving.keyed.sessions import Sessions
 from nori_bus import BusError, Meta
-from nori_bus.foreign.openpi import MAX_MESSAGE_BYTES, vllm_error
-from nori_bus.foreign.packing import pack, unpack
-from nori_bus.foreign.robots import PRESETS
+from nori_foreign.openpi import MAX_MESSAGE_BYTES, vllm_error
+from nori_foreign.packing import pack, unpack
+from nori_foreign.robots import PRESETS
 
 _INTERNAL_ERROR = 1011  # the close code that openpi's server uses
 _LOOK_EVERY_S = 0.05

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import pydantic
 
-from nori_bus.document import Problem, Value, read_document
 from nori_bus.errors import BusError, printable, suggestion
+from nori_bus.files.document import Problem, Value, read_document
 from nori_bus.wire.limits import MAX_STATE_WIDTH
 
 _SCALARS = {"int": Annotated[int, pydantic.Field(gt=-(2**63), lt=2**63)], "float": pydantic.FiniteFloat, "bool": bool}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from nori_bus.cli.options import SECONDS, Command, stacked
+from nori_bus.process.flags import SECONDS, Command, stacked
 
 TOKEN_VARIABLE = "NORI_INFER_TOKEN"
 

@@ -10,7 +10,7 @@ from starlette.types import ASGIApp
 
 from nori_bridges.serving.settings import Settings
 from nori_bus.errors import BusError, printable
-from nori_bus.foreign.openpi import MAX_MESSAGE_BYTES
+from nori_foreign.openpi import MAX_MESSAGE_BYTES
 
 log = logging.getLogger(__name__)
 

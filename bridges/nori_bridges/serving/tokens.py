@@ -5,7 +5,7 @@ import hmac
 from pathlib import Path
 
 from nori_bridges.serving.options import TOKEN_VARIABLE
-from nori_bus.foreign.tokens import read_token
+from nori_foreign.tokens import read_token
 
 
 class Token:

@@ -13,8 +13,8 @@ from zmq.utils import z85
 from nori_bus.keys.access import ANYONE, Identity
 from nori_bus.keys.allow_list import AllowList
 from nori_bus.keys.folder import KeyFolder
-from nori_bus.sockets import Socket, send_now
-from nori_bus.throttle import Throttle
+from nori_bus.process.throttle import Throttle
+from nori_bus.wire.sockets import Socket, send_now
 
 log = logging.getLogger(__name__)
 

@@ -6,7 +6,7 @@ from itertools import count
 import zmq
 from zmq.utils.monitor import parse_monitor_message
 
-from nori_bus.sockets import Socket, has_input, receive_now
+from nori_bus.wire.sockets import Socket, has_input, receive_now
 
 CLOSED = -1
 

@@ -17,8 +17,8 @@ import zmq
 
 from nori_bus.node.transport.allocator import release_freed_memory
 from nori_bus.node.transport.connections import Connections
-from nori_bus.sockets import Socket
 from nori_bus.wire.limits import MAX_MESSAGE_BYTES
+from nori_bus.wire.sockets import Socket
 
 log = logging.getLogger(__name__)
 

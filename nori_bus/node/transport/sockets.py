@@ -12,15 +12,15 @@ from typing import NamedTuple
 import msgspec
 import zmq
 
-from nori_bus.addresses import Address
 from nori_bus.errors import BusError
 from nori_bus.keys.access import Identity
 from nori_bus.keys.folder import KeyFolder
 from nori_bus.node.transport.admission import Admission, OnLoop
 from nori_bus.node.transport.connections import CLOSED
 from nori_bus.node.transport.overrun import OverrunWatch
-from nori_bus.sockets import Socket, has_input, receive_now, send_now
 from nori_bus.wire import codec, limits
+from nori_bus.wire.addresses import Address
+from nori_bus.wire.sockets import Socket, has_input, receive_now, send_now
 
 _MAX_FRAMES = limits.MAX_IMAGES + 5  # envelope, header, and one too many so that the codec refuses it
 _MESSAGES_PER_TURN = 64  # then deadlines and the other socket get theirs

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from nori_bus.errors import BusError, printable
-from nori_bus.files import read_json
+from nori_bus.files.text import read_json
 
 MAX_FILE_BYTES = 2**20
 

@@ -8,8 +8,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
+from nori_bus.process.throttle import Throttle
 from nori_bus.robot.control.tick import Tick
-from nori_bus.throttle import Throttle
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nori_bus.errors import printable
-from nori_bus.stderr import exit_now
+from nori_bus.process.stderr import exit_now
 
 log = logging.getLogger(__name__)
 

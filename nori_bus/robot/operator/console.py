@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from nori_bus.client.latch import Latch
-from nori_bus.signals import handling, noticing
-from nori_bus.terminal import has_terminal, single_keys
+from nori_bus.process.signals import handling, noticing
+from nori_bus.process.terminal import has_terminal, single_keys
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from nori_bridges.cameras.clock import ForeignClock
 from nori_bridges.cameras.feed import Feed
 from nori_bridges.cameras.relay import Relay
 from nori_bus import BusError, Image
-from nori_bus.addresses import Address
+from nori_bus.wire.addresses import Address
 from tests.support.adapters import Script
 from tests.support.bus import eventually, solid
 from tests.support.commands import Child, bus_variables, nori_bus

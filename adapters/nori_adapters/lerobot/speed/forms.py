@@ -14,7 +14,7 @@ from torch.nn import functional
 from nori_adapters._common.steering import Pull, Steering, soft_pull
 from nori_adapters._speed.padding import Padding
 from nori_adapters.lerobot.inputs import Batch
-from nori_bus.foreign.lerobot import ACTION
+from nori_foreign.lerobot import ACTION
 
 Inputs = dict[str, Tensor]
 

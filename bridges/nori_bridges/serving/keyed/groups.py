@@ -5,8 +5,8 @@ from typing import Literal
 
 from nori_bus import BusError, Meta
 from nori_bus.errors import listing, printable, suggestion
-from nori_bus.foreign.robots import SO100_JOINTS
 from nori_bus.wire.matching import short_joint_name
+from nori_foreign.robots import SO100_JOINTS
 
 Groups = dict[str, list[int]]  # name -> the places of its values in the policy's vector
 Vector = Literal["state", "action"]

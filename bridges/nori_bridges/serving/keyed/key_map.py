@@ -12,9 +12,9 @@ from nori_bridges.serving.keyed.groups import Groups
 from nori_bridges.serving.keyed.options import KeyedSettings
 from nori_bus import BusError, Meta
 from nori_bus.errors import listing, printable
-from nori_bus.foreign.observation_keys import dotted, plain_name
-from nori_bus.foreign.robots import PRESETS, Preset
 from nori_bus.wire.matching import check_camera_map, short_camera_name, short_joint_name
+from nori_foreign.observation_keys import dotted, plain_name
+from nori_foreign.robots import PRESETS, Preset
 
 log = logging.getLogger(__name__)
 

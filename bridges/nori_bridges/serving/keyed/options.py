@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from nori_bridges.serving.settings import Settings
-from nori_bus.cli.options import pairs, stacked
+from nori_bus.process.flags import pairs, stacked
 
 _MAP: dict[str, Any] = {"multiple": True, "callback": pairs}
 

@@ -17,9 +17,9 @@ from nori_bridges.serving.keyed.options import KeyedSettings
 from nori_bridges.serving.keyed.values import read_prompts
 from nori_bus import BusError, Chunk, Meta
 from nori_bus.errors import printable
-from nori_bus.foreign.observation_keys import flatten
-from nori_bus.foreign.robots import Preset
 from nori_bus.wire.arrays import Floats
+from nori_foreign.observation_keys import flatten
+from nori_foreign.robots import Preset
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from nori_bus import BusError, Image
 from nori_bus.errors import printable
-from nori_bus.foreign.observation_keys import dotted
 from nori_bus.wire.arrays import as_floats
+from nori_foreign.observation_keys import dotted
 
 _PROMPT_PREFIXES = ("prompt", "language", "annotation", "task")
 

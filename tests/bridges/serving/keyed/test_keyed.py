@@ -13,7 +13,7 @@ from nori_bridges.serving.keyed.inputs import KeyedInputs
 from nori_bridges.serving.keyed.key_map import KeyMap, recognise
 from nori_bridges.serving.keyed.values import read_prompts
 from nori_bus import Meta
-from nori_bus.foreign.observation_keys import flatten
+from nori_foreign.observation_keys import flatten
 from tests.support.bridges import picture, settings_of
 from tests.support.bus import JOINTS, refused, solid
 

@@ -1,22 +1,32 @@
-"""Flags that several commands share, defined once."""
+"""Flags that several commands share, and the kinds of value that a flag or a launch file's setting can take."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
-from nori_bus.addresses import ADDRESS_VARIABLE, DEFAULT_ADDRESS, KEYS_VARIABLE
 from nori_bus.errors import printable
-from nori_bus.flag_types import NOT_NEGATIVE as NOT_NEGATIVE
-from nori_bus.flag_types import POSITIVE as POSITIVE
-from nori_bus.flag_types import SECONDS as SECONDS
-from nori_bus.flag_types import Number as Number
-from nori_bus.policy.settings import adapter_settings as adapter_settings
+from nori_bus.wire.addresses import ADDRESS_VARIABLE, DEFAULT_ADDRESS, KEYS_VARIABLE
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
+class Number(click.FloatRange):
+    """A plain FloatRange lets nan through, and a limit of nan is never exceeded."""
+
+    name = "number"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := super().convert(value, param, ctx)):
+            self.fail(f"{number} is not a finite number", param, ctx)
+        return number
+
+
+SECONDS = Number(min=0, max=3600, min_open=True)
+POSITIVE = Number(min=0, min_open=True)
+NOT_NEGATIVE = Number(min=0)
 PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong with it
 
 

@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from nori_bus.signals import handling, until_interrupted
+from nori_bus.process.signals import handling, until_interrupted
 
 
 def test_a_handler_lasts_for_its_block_and_skips_what_the_system_lacks():

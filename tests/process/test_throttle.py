@@ -1,4 +1,4 @@
-from nori_bus.throttle import Throttle
+from nori_bus.process.throttle import Throttle
 
 
 def test_each_key_is_allowed_once_an_interval_however_often_it_asks():

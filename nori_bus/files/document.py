@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from nori_bus.errors import printable
-from nori_bus.files import read_text
+from nori_bus.files.text import read_text
 
 MAX_FILE_BYTES = 2**18
 MAX_DEPTH = 32

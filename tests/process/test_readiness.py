@@ -1,4 +1,4 @@
-from nori_bus.readiness import Announcements, announce
+from nori_bus.process.readiness import Announcements, announce
 from tests.support.bus import eventually
 
 
