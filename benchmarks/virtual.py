@@ -17,8 +17,8 @@ from nori_bus.robot.config.binding import Arm
 from nori_bus.robot.config.profile import Profile
 from nori_bus.robot.control import clock
 from nori_bus.robot.control.hardware import Hardware
-from nori_bus.robot.control.tick import Ask
-from nori_bus.robot.sources.nodes import Nodes, Replies
+from nori_bus.robot.control.tick import PlannedCall
+from nori_bus.robot.sources.nodes import Answers, Nodes
 from nori_bus.robot.sources.player import Playback
 from nori_bus.wire.images import ImageLike
 from nori_bus.wire.messages import Call, Source
@@ -67,7 +67,7 @@ class VirtualNodes:
     def __init__(self, runner: Runner, clock: Clock, latency_s: Callable[[], float]) -> None:
         self.runner, self.clock, self.latency_s = runner, clock, latency_s
         self.latch, self.bus = Latch(confirms=True), Topics()
-        self.open: dict[Ask, tuple[float, Chunk | BusError]] = {}  # with when each answer is due
+        self.open: dict[PlannedCall, tuple[float, Chunk | BusError]] = {}  # with when each answer is due
         self._memories: dict[str, dict[str, Any]] = defaultdict(dict)
 
     @property
@@ -88,31 +88,31 @@ class VirtualNodes:
     def off_tick(self, work: Callable[[], None]) -> None:
         work()
 
-    def send(self, ask: Ask, own_cameras: Collection[str] = ()) -> None:
-        if (latency_s := self.latency_s()) > ask.timeout_s:
-            self.open[ask] = self.clock() + ask.timeout_s, BusError("timeout", f"no answer in {ask.timeout_s:g} s")
+    def send(self, call: PlannedCall, own_cameras: Collection[str] = ()) -> None:
+        if (latency_s := self.latency_s()) > call.timeout_s:
+            self.open[call] = self.clock() + call.timeout_s, BusError("timeout", f"no answer in {call.timeout_s:g} s")
             return
         try:
-            self.open[ask] = self.clock() + latency_s, self.answer(ask)
+            self.open[call] = self.clock() + latency_s, self.answer(call)
         except BusError as error:
-            self.open[ask] = self.clock() + latency_s, error
+            self.open[call] = self.clock() + latency_s, error
 
-    def replies(self) -> Replies:
-        due = [ask for ask, (due_s, _) in self.open.items() if due_s <= self.clock() + 1e-9]
-        return {ask: self.open.pop(ask)[1] for ask in due}
+    def answers(self) -> Answers:
+        due = [call for call, (due_s, _) in self.open.items() if due_s <= self.clock() + 1e-9]
+        return {call: self.open.pop(call)[1] for call in due}
 
-    def answer(self, ask: Ask) -> Chunk:
-        if ask.reset_first:
-            self._memories[ask.session] = {}
-        state, captured_s = self.bus.states[ask.state_topic]
-        call = Call(
-            timeout_s=ask.timeout_s,
-            instruction=ask.task,
-            continuation=ask.continuation,
+    def answer(self, call: PlannedCall) -> Chunk:
+        if call.reset_first:
+            self._memories[call.session] = {}
+        state, captured_s = self.bus.states[call.state_topic]
+        request = Call(
+            timeout_s=call.timeout_s,
+            instruction=call.task,
+            continuation=call.continuation,
             images={camera: Image.of(image) for camera, image in self.bus.images.items()},
             state=to_state(state),
         )
-        chunk = self.runner.run(self.runner.arrange(call, ask.cameras), self._memories[ask.session])
+        chunk = self.runner.run(self.runner.arrange(request, call.cameras), self._memories[call.session])
         assert isinstance(chunk, Chunk)
-        chunk.sources = [Source(topic=f"robot/{ask.state_topic}", sender="", seq=0, captured_s=captured_s, age_s=0.0)]
+        chunk.sources = [Source(topic=f"robot/{call.state_topic}", sender="", seq=0, captured_s=captured_s, age_s=0.0)]
         return chunk

@@ -66,7 +66,7 @@ class FlightRecorder:
         self._writer.shutdown()
 
     def _done(self, tick: Tick) -> Iterator[_Item]:
-        self._tasks |= {ask.session: ask.task for ask in tick.asks}
+        self._tasks |= {call.session: call.task for call in tick.calls}
         doings: list[tuple[str, object]] = [("chunks", self._chunk(arrival)) for arrival in tick.arrivals]
         for session, played in tick.played.items():
             arm = f"/{session}" if session else ""

@@ -1,7 +1,7 @@
-"""What a robot says on the bus: what it sensed, then its asks for chunks, then what it did.
+"""What a robot says on the bus: what it sensed, then its calls for chunks, then what it did.
 
 The tick only hands itself over, and another thread does the rest. If that falls behind, it skips to each camera's
-newest frame and loses nothing else. So an ask always follows the frames of its tick, or newer ones.
+newest frame and loses nothing else. So a call always follows the frames of its tick, or newer ones.
 """
 
 import logging
@@ -53,8 +53,8 @@ class RobotTopics:
                 self._publish_state(tick)
         for tick in ticks:
             with self._logging_errors(tick):
-                for ask in tick.asks:
-                    self._nodes.send(ask, self._cameras.names)
+                for call in tick.calls:
+                    self._nodes.send(call, self._cameras.names)
                 self._publish_doings(self._with_warnings(tick))
             for recorder in self._recorders:
                 with self._logging_errors(tick):

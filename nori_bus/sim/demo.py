@@ -16,10 +16,10 @@ from nori_bus.launch.node import NodeProcess
 from nori_bus.robot.app import Robot, build, limits_for
 from nori_bus.robot.config.binding import Arm
 from nori_bus.robot.control.report import EventLog
-from nori_bus.robot.control.tick import Ask
+from nori_bus.robot.control.tick import PlannedCall
 from nori_bus.robot.operator.console import Console
 from nori_bus.robot.operator.preview import dry_run
-from nori_bus.robot.sources.nodes import Nodes, Replies
+from nori_bus.robot.sources.nodes import Answers, Nodes
 from nori_bus.robot.sources.player import Playback
 from nori_bus.sim.driver import SimDriver
 from nori_bus.wire.messages import Chunk
@@ -66,19 +66,21 @@ class DelayedNodes(Nodes):
         self.round_trips_ms: list[float] = []
         self.computes_ms: list[float] = []
         self._delay_s, self._jitter_s, self._random = delay_s, jitter_s, random.Random(seed)
-        self._due_s: WeakKeyDictionary[Ask, float] = WeakKeyDictionary()
-        self._held: Replies = {}
+        self._due_s: WeakKeyDictionary[PlannedCall, float] = WeakKeyDictionary()
+        self._held: Answers = {}
 
-    def replies(self) -> Replies:
-        self._held |= super().replies()
+    def answers(self) -> Answers:
+        self._held |= super().answers()
         now_s = time.monotonic()
-        return {ask: self._held.pop(ask) for ask in [*self._held] if self._due_s.get(ask, now_s) <= now_s}
+        return {call: self._held.pop(call) for call in [*self._held] if self._due_s.get(call, now_s) <= now_s}
 
-    def _call(self, bus: Client, ask: Ask, previous: Future[Chunk] | None, own_cameras: Collection[str]) -> Chunk:
-        chunk, now_s = super()._call(bus, ask, previous, own_cameras), time.monotonic()
-        self.round_trips_ms.append((now_s - ask.asked_s) * 1e3)
+    def _call(
+        self, bus: Client, call: PlannedCall, previous: Future[Chunk] | None, own_cameras: Collection[str]
+    ) -> Chunk:
+        chunk, now_s = super()._call(bus, call, previous, own_cameras), time.monotonic()
+        self.round_trips_ms.append((now_s - call.asked_s) * 1e3)
         self.computes_ms.append(chunk.timing.compute_ms)
-        self._due_s[ask] = now_s + self._delay_s + self._random.uniform(0, self._jitter_s)
+        self._due_s[call] = now_s + self._delay_s + self._random.uniform(0, self._jitter_s)
         return chunk
 
 

@@ -83,7 +83,7 @@ class _Observer:
             self._chunks_from_node += 1
             if self._chunks_from_node == 1:
                 self._say(what="first chunk")
-        if tick.asks:
+        if tick.calls:
             witness.asked(driver.observed_s)
         if driver.applied:
             applied_s, cpu_s, targets = driver.applied

@@ -71,29 +71,29 @@ class Faulty(VirtualNodes):
     def meta(self):
         return self.runner and self.runner.meta
 
-    def send(self, ask, own_cameras=()):
-        self._dialling[ask] = self.clock() + ask.timeout_s
+    def send(self, call, own_cameras=()):
+        self._dialling[call] = self.clock() + call.timeout_s
         self._dial()
 
-    def replies(self):
-        for ask in () if self.runner else self.open:
-            self.open[ask] = self.clock(), BusError("unreachable", "the link was lost")
+    def answers(self):
+        for call in () if self.runner else self.open:
+            self.open[call] = self.clock(), BusError("unreachable", "the link was lost")
         self._dial()
-        return super().replies()
+        return super().answers()
 
-    def answer(self, ask):
-        self.tamper(chunk := super().answer(ask))
+    def answer(self, call):
+        self.tamper(chunk := super().answer(call))
         return chunk
 
     def _dial(self):
-        for ask, deadline_s in list(self._dialling.items()):
+        for call, deadline_s in list(self._dialling.items()):
             if self.runner:
-                super().send(ask)
+                super().send(call)
             elif self.clock() >= deadline_s:
-                self.open[ask] = deadline_s, BusError("unreachable", "no connection")
+                self.open[call] = deadline_s, BusError("unreachable", "no connection")
             else:
                 continue
-            del self._dialling[ask]
+            del self._dialling[call]
 
 
 class Bench:
@@ -125,8 +125,8 @@ class Bench:
     def said(self, kind):
         return [event.text for tick in self.ticks for event in tick.events if event.kind == kind]
 
-    def asks(self):
-        return [ask for tick in self.ticks for ask in tick.asks]
+    def calls(self):
+        return [call for tick in self.ticks for call in tick.calls]
 
     def _next_latency_s(self):
         return next(self.latency_s) if hasattr(self.latency_s, "__next__") else self.latency_s

@@ -154,14 +154,14 @@ def test_a_stop_freezes_one_target_where_the_arm_is_keeps_the_grip_and_zeroes_ve
     frozen = {"lift": ticks[0].reading.state["lift"], "gripper": moving["gripper"], "wheel": 0}
     assert moving["wheel"] == 8
     assert bench.toy.commands[-300:] == [("hold", frozen)] * 300
-    assert not any(tick.asks for tick in ticks)
+    assert not any(tick.calls for tick in ticks)
     assert [tick.save for tick in ticks if tick.save] == ["stopped by the robot: test"]
 
 
 def test_a_resume_starts_from_a_fresh_observation():
     bench = Bench(latency_s=0.3)
     bench.play(1)
-    bench.play_until(lambda tick: tick.asks)
+    bench.play_until(lambda tick: tick.calls)
     bench.latch.stop_here("test")
     bench.play(0.1)
     bench.latch.resume_here()

@@ -149,7 +149,7 @@ def test_it_starts_without_a_standby_that_is_away_says_so_and_keeps_its_task_whe
         robot = connect(rig, script.serve(rig), relay.address, task="new")
     assert f"starting without the orders of {relay.address}" in said[0]
     play_until(robot, lambda tick: robot.policy.nodes._clients[1].has_orders)
-    play_until(robot, lambda tick: tick.asks)
+    play_until(robot, lambda tick: tick.calls)
     assert play_until(robot, lambda tick: tick.arrivals).played[""].task == "new"
 
 
@@ -195,7 +195,7 @@ def test_ticks_go_on_while_the_encoder_is_busy_and_an_ask_waits_for_its_frames(r
     robot = connect(rig, script.serve(rig), cameras=cameras)
     rig.callback(may_encode.set)
     ticks = [robot.play() for _ in range(10)]
-    assert ticks[0].asks and script.seen == []
+    assert ticks[0].calls and script.seen == []
     may_encode.set()
     (arrival,) = play_until(robot, lambda tick: tick.arrivals).arrivals
     assert len(arrival.chunk.sources) == 2

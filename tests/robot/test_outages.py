@@ -94,7 +94,7 @@ def test_a_loading_node_is_retried_and_a_failed_one_is_not(code, motion):
 def test_retries_are_spaced():
     bench = Bench(failing("busy", 1000), latency_s=0)
     bench.play(10)
-    assert 20 < len(bench.asks()) <= 50
+    assert 20 < len(bench.calls()) <= 50
 
 
 def test_the_first_call_outlasts_a_restart_and_checks_the_new_contract():
@@ -134,7 +134,7 @@ def test_only_a_resume_clears_an_outages_time_limit(restart, trouble):
 
 def test_an_ask_that_is_dropped_long_before_the_next_is_no_outage():
     bench = Bench()
-    bench.play_until(lambda tick: tick.played and tick.asks)
+    bench.play_until(lambda tick: tick.played and tick.calls)
     bench.loop.restart()
     while bench.loop.follow(HOLD).now_s < 20:
         pass

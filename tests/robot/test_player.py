@@ -34,7 +34,7 @@ def test_from_standstill_a_chunk_begins_at_row_0_however_late_it_is():
 def test_a_chunk_that_began_from_standstill_is_renewed_at_once_and_the_others_half_way():
     bench = Bench(latency_s=0.1)
     bench.play(2)
-    rows = [tick.played[""].row for tick in bench.ticks if tick.asks and tick.played]
+    rows = [tick.played[""].row for tick in bench.ticks if tick.calls and tick.played]
     assert rows == pytest.approx([1, 15, 15, 15])
 
 
@@ -55,7 +55,7 @@ def test_stop_then_move_plays_every_row_of_a_slow_policy():
     bench = Bench(policy(partial(ramp, rows=16)), latency_s=0.8, stop_then_move=True)
     bench.play(6)
     np.testing.assert_allclose(bench.played(), np.arange(1, 65), atol=1e-3)
-    assert not any(tick.played and tick.asks for tick in bench.ticks)
+    assert not any(tick.played and tick.calls for tick in bench.ticks)
     assert bench.said("warning") == bench.said("starved") == []
 
 
@@ -87,7 +87,7 @@ def test_guided_chunks_join_exactly_between_rows_too(rate_hz, speed):
 def test_no_continuation_is_sent_to_a_policy_that_cannot_use_it():
     bench = Bench()
     bench.play(2)
-    assert {ask.continuation for ask in bench.asks()} == {None}
+    assert {call.continuation for call in bench.calls()} == {None}
 
 
 def test_a_lagging_arm_has_its_seams_measured_and_faded_but_not_its_grippers():
@@ -127,13 +127,13 @@ def by_task(observation):
 def test_a_new_task_drops_the_queue_and_the_reply_in_flight():
     bench = Bench(policy(by_task), latency_s=0.3)
     bench.play(1)
-    bench.play_until(lambda tick: tick.asks)
+    bench.play_until(lambda tick: tick.calls)
     bench.play(0.2)
     bench.latch.task = Task(id="1", text="down")
     before, after = bench.sent()[-1], bench.play(2)
     assert np.diff([before, *bench.sent(ticks=after)]).max() <= 0 < before - bench.sent()[-1]
-    assert (after[0].asks[0].reset_first, after[0].asks[0].task) == (True, "down")
-    assert [ask.reset_first for ask in bench.asks()].count(True) == 2
+    assert (after[0].calls[0].reset_first, after[0].calls[0].task) == (True, "down")
+    assert [call.reset_first for call in bench.calls()].count(True) == 2
 
 
 def test_after_a_stall_motion_goes_on_from_where_it_was():

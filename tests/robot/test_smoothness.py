@@ -71,7 +71,7 @@ def test_an_encoder_that_leaps_is_never_followed_not_even_after_a_resume(error):
     before = bench.play(1)[-1].sent
     bench.toy.stuck = {"lift": before["lift"] + error}
     for _ in range(2):
-        assert all(tick.sent == before and not tick.asks for tick in bench.play(1))
+        assert all(tick.sent == before and not tick.calls for tick in bench.play(1))
         assert "has been over 30 away" in bench.latch.stop.reason
         bench.latch.resume_here()
     bench.toy.stuck = {}
@@ -80,7 +80,7 @@ def test_an_encoder_that_leaps_is_never_followed_not_even_after_a_resume(error):
 
 def test_a_chunk_that_may_have_seen_one_wrong_reading_is_not_played():
     bench = Bench()
-    bench.play_until(lambda tick: tick.played and tick.asks)
+    bench.play_until(lambda tick: tick.played and tick.calls)
     bench.toy.stuck = {"lift": -300}
     bench.loop.follow(bench.policy)
     bench.toy.stuck = {}

@@ -15,7 +15,7 @@ Motion = Literal["idle", "holding", "stopped", "playing", "returning"]
 
 
 @dataclass(frozen=True, eq=False)
-class Ask:
+class PlannedCall:
     """One `act` to send, once the tick's reading is published."""
 
     asked_s: float
@@ -70,7 +70,7 @@ class Tick:
     played: dict[str, Played] = field(default_factory=dict)  # by session; the only one is ""
     arrivals: list[Arrival] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
-    asks: list[Ask] = field(default_factory=list)
+    calls: list[PlannedCall] = field(default_factory=list)
     stop: Stop | None = None  # the one that this tick acted on
     glitch: str | None = None  # why the reading is of no use; it may be the last good one again
     save: str | None = None  # why the last moments are worth keeping: a fault, a stop or a key press

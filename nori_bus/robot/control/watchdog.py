@@ -24,7 +24,7 @@ _PLACES_SHOWN = 3
 
 
 @dataclass
-class _Call:
+class _DriverCall:
     method: str
     timeout_s: float
     thread_id: int
@@ -39,7 +39,7 @@ class Watchdog:
         self.on_hang: Callable[[str], None] = lambda problem: None  # at each look, and the call waits for it to end
         self._rescue = rescue
         self._rescuer: threading.Thread | None = None
-        self._call: _Call | None = None
+        self._call: _DriverCall | None = None
         self._lock = threading.Lock()
 
     @property
@@ -48,7 +48,7 @@ class Watchdog:
 
     @contextmanager
     def timing(self, method: str, timeout_s: float) -> Iterator[None]:
-        call = self._call = _Call(method, timeout_s, threading.get_ident())
+        call = self._call = _DriverCall(method, timeout_s, threading.get_ident())
         try:
             yield
         finally:
@@ -75,7 +75,7 @@ class Watchdog:
             is_over.set()
             thread.join()
 
-    def _look(self, call: _Call, is_exiting: bool) -> bool:
+    def _look(self, call: _DriverCall, is_exiting: bool) -> bool:
         """Whether to give the process up."""
         timeout_s = min(call.timeout_s, _EXIT_PATIENCE_S) if is_exiting else call.timeout_s
         call.looks += 1

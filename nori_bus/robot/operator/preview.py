@@ -53,23 +53,23 @@ def check_before_motion(loop: Loop, policy: PolicySource, console: Console) -> N
 def _first_chunk(loop: Loop, policy: PolicySource, arm: ArmSource, console: Console) -> tuple[Tick, Arrival]:
     started_s = loop.clock()
     while True:
-        policy.trial_asks.append(ask := arm.new_ask(loop.clock(), _FIRST_CALL_TIMEOUT_S))
+        policy.trial_calls.append(call := arm.plan_call(loop.clock(), _FIRST_CALL_TIMEOUT_S))
         asked = tick = loop.watch()
-        while (reply := policy.replies.pop(ask, None)) is None:
+        while (answer := policy.answers.pop(call, None)) is None:
             if console.exit_signal:
                 raise BusError("cancelled", "interrupted before the first chunk")
             tick = loop.watch()
-        if isinstance(reply, BusError):
+        if isinstance(answer, BusError):
             patience_s = _FIRST_INPUTS_WITHIN_S + _FIRST_INPUTS_ROUND_TRIPS * (policy.nodes.bus.round_trip_s or 0.0)
-            patience_s = _FIRST_CALL_TIMEOUT_S if reply.code in NODE_TROUBLE else patience_s
+            patience_s = _FIRST_CALL_TIMEOUT_S if answer.code in NODE_TROUBLE else patience_s
             if loop.clock() - started_s > patience_s:
-                raise _root_cause(policy, tick) or reply
-            if not reply.retryable and reply.code != "bad_input":  # the next frame may be whole
-                raise reply
-        elif arm.binding.fits(reply.meta):
-            return asked, arm.check(reply)
+                raise _root_cause(policy, tick) or answer
+            if not answer.retryable and answer.code != "bad_input":  # the next frame may be whole
+                raise answer
+        elif arm.binding.fits(answer.meta):
+            return asked, arm.check(answer)
         else:
-            policy.bind(reply.meta)  # the node was restarted with another policy, and nothing has moved yet
+            policy.bind(answer.meta)  # the node was restarted with another policy, and nothing has moved yet
 
 
 def _root_cause(policy: PolicySource, tick: Tick) -> BusError | None:

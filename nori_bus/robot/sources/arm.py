@@ -1,4 +1,4 @@
-"""One arm's share of a policy, which is a session on the node: its replies are calibrated, checked, then played."""
+"""One arm's share of a policy, which is a session on the node: its answers are calibrated, checked, then played."""
 
 import math
 
@@ -10,7 +10,7 @@ from nori_bus.robot.control.guard import APPROACH_SPEED
 from nori_bus.robot.control.limits import Limits, Values, named
 from nori_bus.robot.control.report import Report
 from nori_bus.robot.control.source import Fault
-from nori_bus.robot.control.tick import Arrival, Ask, Event, EventKind, Played, Tick
+from nori_bus.robot.control.tick import Arrival, Event, EventKind, PlannedCall, Played, Tick
 from nori_bus.robot.sources.player import Playback, Player, QueuedChunk, capture_times_s
 from nori_bus.wire.messages import Chunk
 
@@ -36,7 +36,7 @@ class ArmSource:
         return self._has_played and self.player.queued is None
 
     def restart(self) -> None:
-        """Forget the queue, the reply in flight and, with the next ask, the node's memory of us."""
+        """Forget the queue, the answer in flight and, with the next call, the node's memory of us."""
         self.player.clear()
         self.is_approaching = self._is_executing = self._has_played = False
         self._needs_reset = True
@@ -46,7 +46,7 @@ class ArmSource:
     def forget_outage(self) -> None:
         """Only a usable chunk or an operator's word does this: a restart goes on counting."""
         self.outage: str | None = None  # why
-        self._waiting_since_s = math.inf  # the first ask after the last usable chunk
+        self._waiting_since_s = math.inf  # the first call after the last usable chunk
 
     def note_answer(self) -> None:
         """The model has answered, though with nothing to play."""
@@ -64,28 +64,30 @@ class ArmSource:
             self.outage = "the node is away or not ready"
             self._note(tick, "outage", self.outage)
 
-    def ask(self, now_s: float) -> Ask | None:
+    def ask(self, now_s: float) -> PlannedCall | None:
         timeout_s = self._playback.max_age_s  # any later, it has expired
-        if now_s < self._retry_s or not (ask := self.player.ask(self.new_ask(now_s, timeout_s))):
+        if now_s < self._retry_s or not (call := self.player.ask(self.plan_call(now_s, timeout_s))):
             return None
         # Asks that are dropped before they can time out must not hide a model that hangs.
-        self._check_wait(now_s, max(self._playback.resume_within_s, timeout_s), "no ask has been answered")
+        self._check_wait(now_s, max(self._playback.resume_within_s, timeout_s), "no call has been answered")
         self._waiting_since_s = min(self._waiting_since_s, now_s)
-        return ask
+        return call
 
-    def new_ask(self, now_s: float, timeout_s: float) -> Ask:
+    def plan_call(self, now_s: float, timeout_s: float) -> PlannedCall:
         binding = self.binding
-        return Ask(now_s, self.name, self.task, binding.cameras, binding.state_topic, timeout_s, self._needs_reset)
+        return PlannedCall(
+            now_s, self.name, self.task, binding.cameras, binding.state_topic, timeout_s, self._needs_reset
+        )
 
-    def receive(self, ask: Ask, reply: Chunk | BusError, command: Values, tick: Tick) -> None:
-        if ask is not self.player.pending:
-            return self.note_answer() if isinstance(reply, Chunk) else None
+    def receive(self, call: PlannedCall, answer: Chunk | BusError, command: Values, tick: Tick) -> None:
+        if call is not self.player.pending:
+            return self.note_answer() if isinstance(answer, Chunk) else None
         self.player.pending = None
         try:
-            if isinstance(reply, BusError):
-                raise reply
+            if isinstance(answer, BusError):
+                raise answer
             self._needs_reset = False
-            self._take(ask, reply, command[self.binding.columns], tick)
+            self._take(call, answer, command[self.binding.columns], tick)
         except BusError as error:
             self._fail(error, tick)
 
@@ -118,25 +120,25 @@ class ArmSource:
     def _gap(self, target: Values, command: Values) -> Values:
         return np.where(self._limits.is_arm, np.abs(target - command), 0.0)
 
-    def _take(self, ask: Ask, chunk: Chunk, command: Values, tick: Tick) -> None:
+    def _take(self, call: PlannedCall, chunk: Chunk, command: Values, tick: Tick) -> None:
         if not self.binding.fits(chunk.meta):
             old, new = printable(self.binding.meta.checkpoint), printable(chunk.meta.checkpoint)
             change = f"the policy is now {new}, not {old}" if old != new else f"the contract of {new} has changed"
             raise Fault(change, needs_resume=True)
         self._report.chunks += 1
-        self._report.latency_ms.append((tick.now_s - ask.asked_s) * 1e3)
+        self._report.latency_ms.append((tick.now_s - call.asked_s) * 1e3)
         tick.arrivals.append(arrival := self.check(chunk))
         verdict = arrival.verdict
         if verdict.actions is None:
             return self._reject(f"a chunk was {verdict}", tick)
-        if (age_s := tick.now_s - capture_times_s(chunk, ask.asked_s)[1]) >= self._playback.max_age_s:
+        if (age_s := tick.now_s - capture_times_s(chunk, call.asked_s)[1]) >= self._playback.max_age_s:
             raise BusError("timeout", f"a chunk came {age_s:.2f} s after its observation")
         if verdict.violations:
             self._report.clamps += len(verdict.violations)
             self._note(tick, "clamped", f"a chunk was {verdict}")
         self._rejections = 0
         self.forget_outage()
-        if queued := self.player.join(ask, chunk, verdict.actions, self._limits.is_arm, tick.now_s):
+        if queued := self.player.join(call, chunk, verdict.actions, self._limits.is_arm, tick.now_s):
             self._enter(queued, command, tick)
         for warning in filter(None, (self.player.why_overlap_fails(chunk), *chunk.warnings)):
             self._note(tick, "warning", printable(warning))

@@ -8,7 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from nori_bus.client.client import Client
 from nori_bus.client.latch import Latch
 from nori_bus.errors import BusError, printable
-from nori_bus.robot.control.tick import Ask
+from nori_bus.robot.control.tick import PlannedCall
 from nori_bus.robot.sources.starting import first_ready
 from nori_bus.wire.limits import MAX_TIMEOUT_S
 from nori_bus.wire.messages import Chunk
@@ -22,7 +22,7 @@ _POLL_S = 0.02
 _DIAL_ROUND_TRIPS = 6  # TCP's handshake and CURVE's, then the request
 NODE_TROUBLE = ("unreachable", "timeout", "loading", "busy")
 
-Replies = dict[Ask, Chunk | BusError]
+Answers = dict[PlannedCall, Chunk | BusError]
 
 
 class Nodes:
@@ -32,9 +32,9 @@ class Nodes:
         self._clients = list(clients)
         self._checkpoint: str | None = None
         self._is_in_trouble = False
-        self._workers = ThreadPoolExecutor(_MAX_OPEN_CALLS, "nori-bus-ask")
+        self._workers = ThreadPoolExecutor(_MAX_OPEN_CALLS, "nori-bus-call")
         self._publisher = ThreadPoolExecutor(1, "nori-bus-publish")
-        self._open: dict[Ask, Future[Chunk]] = {}
+        self._open: dict[PlannedCall, Future[Chunk]] = {}
         self._latest: dict[tuple[Client, str], Future[Chunk]] = {}  # by node and session
         for client in clients:
             client.obey(self.latch)  # a stop sent to a standby counts too
@@ -64,30 +64,30 @@ class Nodes:
         self._checkpoint = meta.checkpoint
         return meta
 
-    def replies(self) -> Replies:
+    def answers(self) -> Answers:
         """What has come back since the last tick. This is also when another node takes over."""
-        replies = {ask: _outcome(self._open.pop(ask)) for ask in [*self._open] if self._open[ask].done()}
-        for reply in replies.values():
-            self._is_in_trouble = isinstance(reply, BusError) and _is_nodes_fault(reply)
-            if isinstance(reply, Chunk):
-                self._checkpoint = reply.meta.checkpoint
+        answers = {call: _outcome(self._open.pop(call)) for call in [*self._open] if self._open[call].done()}
+        for answer in answers.values():
+            self._is_in_trouble = isinstance(answer, BusError) and _is_nodes_fault(answer)
+            if isinstance(answer, Chunk):
+                self._checkpoint = answer.meta.checkpoint
         if standby := self._standby():
             log.warning("the node at %s is not answering: going over to %s", self.bus.address, standby.address)
-            for ask in [*self._open]:  # one by one, since `send` may be adding another
-                del self._open[ask]
-                replies[ask] = BusError("unreachable", f"the node at {self.bus.address} is away")
+            for call in [*self._open]:  # one by one, since `send` may be adding another
+                del self._open[call]
+                answers[call] = BusError("unreachable", f"the node at {self.bus.address} is away")
             self.bus, self._is_in_trouble, self._latest = standby, False, {}
-        return replies
+        return answers
 
     def off_tick(self, work: Callable[[], None]) -> None:
         """Do it soon, in order, on the thread that publishes."""
         self._publisher.submit(work)
 
-    def send(self, ask: Ask, own_cameras: Collection[str] = ()) -> None:
+    def send(self, call: PlannedCall, own_cameras: Collection[str] = ()) -> None:
         """On the thread that publishes."""
         bus = self.bus
-        call = self._workers.submit(self._call, bus, ask, self._latest.get((bus, ask.session)), own_cameras)
-        self._open[ask] = self._latest[bus, ask.session] = call
+        future = self._workers.submit(self._call, bus, call, self._latest.get((bus, call.session)), own_cameras)
+        self._open[call] = self._latest[bus, call.session] = future
 
     def close(self) -> None:
         self._publisher.shutdown()
@@ -102,25 +102,27 @@ class Nodes:
         alike = [other for other, meta in ready.items() if meta.checkpoint == self._checkpoint]
         return next(iter(alike or (ready if self.latch.stop and not self.meta else ())), None)
 
-    def _call(self, bus: Client, ask: Ask, previous: Future[Chunk] | None, own_cameras: Collection[str]) -> Chunk:
+    def _call(
+        self, bus: Client, call: PlannedCall, previous: Future[Chunk] | None, own_cameras: Collection[str]
+    ) -> Chunk:
         """On a worker's thread."""
         round_trip_s = bus.round_trip_s or 0.0
-        reset_timeout_s = min(ask.timeout_s + _DIAL_ROUND_TRIPS * round_trip_s, MAX_TIMEOUT_S)
+        reset_timeout_s = min(call.timeout_s + _DIAL_ROUND_TRIPS * round_trip_s, MAX_TIMEOUT_S)
         # Over a far link, a call ends by itself sooner than it can be cancelled.
         if previous and not wait([previous], 2 * round_trip_s).done:
-            bus.reset(ask.session, reset_timeout_s)  # cancels it; it must be over before the reset that counts
-            wait([previous], ask.timeout_s)
-        if ask.reset_first or previous is None:
-            bus.reset(ask.session, reset_timeout_s)
+            bus.reset(call.session, reset_timeout_s)  # cancels it; it must be over before the reset that counts
+            wait([previous], call.timeout_s)
+        if call.reset_first or previous is None:
+            bus.reset(call.session, reset_timeout_s)
         chunk = bus.act(
-            ask.task,
-            continuation=ask.continuation,
-            session=ask.session,
-            cameras=ask.cameras,
-            state_topic=ask.state_topic,
-            timeout_s=ask.timeout_s,
+            call.task,
+            continuation=call.continuation,
+            session=call.session,
+            cameras=call.cameras,
+            state_topic=call.state_topic,
+            timeout_s=call.timeout_s,
         )
-        own_topics = {f"{bus.robot}/{ask.state_topic}", *(camera_topic(bus.robot, name) for name in own_cameras)}
+        own_topics = {f"{bus.robot}/{call.state_topic}", *(camera_topic(bus.robot, name) for name in own_cameras)}
         for source in chunk.sources:
             if source.topic in own_topics and source.sender != bus.sender:
                 raise BusError(
@@ -141,8 +143,8 @@ def _is_nodes_fault(error: BusError) -> bool:
     return error.code in NODE_TROUBLE and "another sender" not in error.message
 
 
-def _outcome(call: Future[Chunk]) -> Chunk | BusError:
+def _outcome(future: Future[Chunk]) -> Chunk | BusError:
     try:
-        return call.result()
+        return future.result()
     except BusError as error:
         return error

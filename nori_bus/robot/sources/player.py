@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from nori_bus.robot.control.limits import Mask, Values
-from nori_bus.robot.control.tick import Ask
+from nori_bus.robot.control.tick import PlannedCall
 from nori_bus.wire.messages import Chunk
 
 _LATENCIES_KEPT = 8
@@ -56,14 +56,14 @@ class Player:
 
     def __init__(self, playback: Playback) -> None:
         self.queued: QueuedChunk | None = None
-        self.pending: Ask | None = None
+        self.pending: PlannedCall | None = None
         self._playback = playback
         self._played_s = 0.0
-        self._ticks: deque[tuple[float, float]] = deque()  # those that a reply may be from, on both clocks
+        self._ticks: deque[tuple[float, float]] = deque()  # those that an answer may be from, on both clocks
         self._latencies_s: deque[float] = deque(maxlen=_LATENCIES_KEPT)
 
     def clear(self) -> None:
-        """Drop the queue. The reply in flight is no longer `pending`, so it will be dropped too."""
+        """Drop the queue. The answer in flight is no longer `pending`, so it will be dropped too."""
         self.queued = self.pending = None
 
     def advance(self, now_s: float, executed_s: float) -> None:
@@ -78,26 +78,26 @@ class Player:
         if queued and (self._left_s(queued, now_s) if has_given_last_row else self._fresh_s(queued, now_s)) <= _EPSILON:
             self.queued = None
 
-    def ask(self, ask: Ask) -> Ask | None:
-        """The ask with its continuation, if it is time to send one."""
-        if self.pending or not self._is_due(ask.asked_s):
+    def ask(self, call: PlannedCall) -> PlannedCall | None:
+        """The call with its continuation, if it is time to send one."""
+        if self.pending or not self._is_due(call.asked_s):
             return None
-        self.pending = replace(ask, played_s=self._played_s)
+        self.pending = replace(call, played_s=self._played_s)
         if (queued := self.queued) and queued.chunk.meta.supports_rtc:
             played = min(round(self.cursor(queued)), len(queued.rows))
             delay = math.ceil(max(self._latencies_s) * self._playback.speed * queued.rate_hz - _EPSILON)
             continuation = queued.chunk.continuation(played, min(delay, len(queued.rows) - played))
-            self.pending = replace(ask, played_s=queued.start_s + played / queued.rate_hz, continuation=continuation)
+            self.pending = replace(call, played_s=queued.start_s + played / queued.rate_hz, continuation=continuation)
         return self.pending
 
-    def join(self, ask: Ask, chunk: Chunk, rows: Values, blends: Mask, now_s: float) -> QueuedChunk | None:
+    def join(self, call: PlannedCall, chunk: Chunk, rows: Values, blends: Mask, now_s: float) -> QueuedChunk | None:
         """Go over to a new chunk, unless nothing is left of it. Only the joints in `blends` fade across the seam."""
-        sensed_s, observed_s = capture_times_s(chunk, ask.asked_s)
-        # A reset before the act costs a round trip that the next asks will not pay.
-        sent_s = max(ask.asked_s, sensed_s - chunk.timing.queue_ms / 1e3) if ask.reset_first else ask.asked_s
+        sensed_s, observed_s = capture_times_s(chunk, call.asked_s)
+        # A reset before the act costs a round trip that the next calls will not pay.
+        sent_s = max(call.asked_s, sensed_s - chunk.timing.queue_ms / 1e3) if call.reset_first else call.asked_s
         self._latencies_s.append(now_s - sent_s)
         is_guided = bool(chunk.guidance and chunk.guidance.applied)
-        start_s = ask.played_s if is_guided else self._played_by(sensed_s)
+        start_s = call.played_s if is_guided else self._played_by(sensed_s)
         queued = QueuedChunk(chunk, rows, start_s, observed_s, is_behind=self.queued is None)
         if self._left_s(queued, now_s) <= _EPSILON:
             return None

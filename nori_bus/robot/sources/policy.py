@@ -10,9 +10,9 @@ from nori_bus.robot.config.binding import Arm, Binding, Body
 from nori_bus.robot.control.limits import Limits, Values
 from nori_bus.robot.control.report import Report
 from nori_bus.robot.control.source import ActionSource, Fault, Targets
-from nori_bus.robot.control.tick import Ask, Event, Tick
+from nori_bus.robot.control.tick import Event, PlannedCall, Tick
 from nori_bus.robot.sources.arm import ArmSource
-from nori_bus.robot.sources.nodes import Nodes, Replies
+from nori_bus.robot.sources.nodes import Answers, Nodes
 from nori_bus.robot.sources.player import Playback
 from nori_bus.wire.meta import Meta
 
@@ -30,8 +30,8 @@ class PolicySource(ActionSource):
     ) -> None:
         self.nodes, self.playback, self.report = nodes, playback, report
         self.arms = {arm.name: ArmSource(arm, playback, report) for arm in arms}
-        self.replies: Replies = {}  # kept until they are taken, so that a glitch loses none
-        self.trial_asks: list[Ask] = []  # they leave with the next tick, and their chunks are not played
+        self.answers: Answers = {}  # kept until they are taken, so that a glitch loses none
+        self.trial_calls: list[PlannedCall] = []  # they leave with the next tick, and their chunks are not played
         self.cameras, self._body, self._limits = cameras, body, limits
         self._may_rebind = False
         for arm in self.arms.values():
@@ -71,8 +71,8 @@ class PolicySource(ActionSource):
             arm.forget_outage()
 
     def listen(self, tick: Tick) -> None:
-        self.replies |= self.nodes.replies()
-        tick.asks, self.trial_asks = self.trial_asks, []
+        self.answers |= self.nodes.answers()
+        tick.calls, self.trial_calls = self.trial_calls, []
         if tick.has("resume"):
             self._may_rebind = True
             self.forget_outage()
@@ -88,8 +88,8 @@ class PolicySource(ActionSource):
         for arm in self.arms.values():
             if (target := arm.target(command, tick)) is not None:
                 values[arm.binding.columns], is_slow[arm.binding.columns] = target, arm.is_approaching
-            if ask := arm.ask(tick.now_s):
-                tick.asks.append(ask)
+            if call := arm.ask(tick.now_s):
+                tick.calls.append(call)
         self.report.starved_ticks += any(arm.is_starved for arm in self.arms.values())
         return Targets(values, is_slow, "playing") if tick.played else None
 
@@ -104,8 +104,8 @@ class PolicySource(ActionSource):
         self._may_rebind = False
         for arm in self.arms.values():
             arm.advance(tick.now_s, elapsed_s)
-        replies, self.replies = self.replies, {}
-        for ask, reply in replies.items():
-            self.arms[ask.session].receive(ask, reply, command, tick)
+        answers, self.answers = self.answers, {}
+        for call, answer in answers.items():
+            self.arms[call.session].receive(call, answer, command, tick)
         for arm in () if meta else self.arms.values():
             arm.miss_node(tick)
