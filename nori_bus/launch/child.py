@@ -1,4 +1,4 @@
-"""One run of one process, seen from the launcher: its keeper, its output and its signs of readiness."""
+"""One run of one process, seen from the launcher: its reaper, its output and its signs of readiness."""
 
 import json
 import os
@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import psutil
 
-from nori_bus.launch import keeper
+from nori_bus.launch import reaper
 from nori_bus.launch.process import Process
 from nori_bus.launch.spawning import follow_lines, module_argv
 from nori_bus.process.readiness import Announcements
@@ -21,7 +21,7 @@ _CONNECT_S = 0.2
 
 
 class Child:
-    """`robots` is the pipe that the keepers of robots hold open. No method waits for long."""
+    """`robots` is the pipe that the reapers of robots hold open. No method waits for long."""
 
     def __init__(
         self, process: Process, argv: list[str], on_line: Callable[[str], None], robots: tuple[int, int], stdin: int
@@ -34,8 +34,8 @@ class Child:
         self._socket, theirs = socket.socketpair()
         log_fd, output_fd = os.pipe()
         try:
-            self._keeper = subprocess.Popen(
-                [*module_argv(keeper.__name__), str(theirs.fileno())],
+            self._reaper = subprocess.Popen(
+                [*module_argv(reaper.__name__), str(theirs.fileno())],
                 stdin=stdin,
                 stdout=output_fd,
                 stderr=output_fd,
@@ -46,7 +46,7 @@ class Child:
             theirs.close()
             os.close(output_fd)
         self._reader = follow_lines(os.fdopen(log_fd, encoding="utf-8", errors="replace"), self._read)
-        order = keeper.Order(
+        spec = reaper.ChildSpec(
             argv=argv,
             folder=str(process.folder),
             env={**process.env, **self._announcements.variables},
@@ -54,7 +54,7 @@ class Child:
             log_fd=log_fd,
             robots_fd=None if process.robot else robots[0],
         )
-        self._send(json.dumps(order).encode() + b"\n")
+        self._send(json.dumps(spec).encode() + b"\n")
 
     @property
     def has_failed(self) -> bool:
@@ -70,30 +70,30 @@ class Child:
         return is_open and (not ready.listens or _listens(self.pid))
 
     def stop(self) -> None:
-        self._unsent += keeper.STOP
+        self._unsent += reaper.STOP
 
     def kill(self) -> None:
-        self._unsent += keeper.KILL
+        self._unsent += reaper.KILL
 
     def poll(self) -> int | None:
         """The exit status, or minus the signal, once the process and all that it started are gone."""
-        has_ended = self._keeper.poll() is not None
+        has_ended = self._reaper.poll() is not None
         with suppress(BlockingIOError, ConnectionError):
             self._answers += self._socket.recv(64, socket.MSG_DONTWAIT)
         answers = [int(line) for line in self._answers.split(b"\n")[:-1]]
         self.pid = answers[0] if answers else None
         if not has_ended:
-            if self.pid and self._unsent:  # any sooner, it could be read as part of the order
+            if self.pid and self._unsent:  # any sooner, it could be read as part of the spec
                 self._send(self._unsent)
                 self._unsent = b""
             return None
-        if self.pid and len(answers) == 1:  # someone killed the keeper
+        if self.pid and len(answers) == 1:  # someone killed the reaper
             with suppress(OSError):
                 os.killpg(self.pid, signal.SIGKILL)
         self._socket.close()
         self._announcements.close()
         self._reader.join(_LAST_LINES_S)
-        return answers[1] if len(answers) > 1 else self._keeper.returncode or 1
+        return answers[1] if len(answers) > 1 else self._reaper.returncode or 1
 
     def _send(self, data: bytes) -> None:
         with suppress(ConnectionError):

@@ -13,7 +13,7 @@ from nori_bus.replay.comparison import Comparison, compare, joint_names
 from nori_bus.replay.gates import DEFAULT_TOLERANCE, Finding, Gates, Judge
 from nori_bus.replay.policies import Policy, columns, fitted
 from nori_bus.replay.report import Joint, Report, Side
-from nori_bus.replay.sources import Case, Source
+from nori_bus.replay.sources import Case, ReplaySource
 from nori_bus.robot.config.binding import units_differ
 from nori_bus.wire.matching import check_ability, check_camera_map
 from nori_bus.wire.messages import Call
@@ -25,7 +25,7 @@ _POLICY_FAULTS = ("bad_output", "model_error")  # they fail one act; any other e
 
 
 def check(
-    source: Source,
+    source: ReplaySource,
     policy: Policy,
     gates: Gates,
     cameras: Mapping[str, str] = {},
@@ -74,7 +74,7 @@ def check(
 
 
 @dataclass
-class _Session:
+class _ReplayedSession:
     name: str
     episode: Hashable
     previous: Comparison | None = None
@@ -86,7 +86,7 @@ class _Asker:
     def __init__(self, policy: Policy, cameras: Mapping[str, str]) -> None:
         self._policy = policy
         self._cameras = cameras
-        self._sessions: dict[Hashable, _Session] = {}
+        self._sessions: dict[Hashable, _ReplayedSession] = {}
 
     def ask(self, number: int, case: Case) -> Comparison:
         meta = self._policy.meta
@@ -95,7 +95,7 @@ class _Asker:
             raise BusError(
                 "bad_input", printable(f"it was recorded in {case.meta.units}; the policy is in {meta.units}")
             )
-        session = self._sessions.setdefault(case.session, _Session(str(number), case.episode))
+        session = self._sessions.setdefault(case.session, _ReplayedSession(str(number), case.episode))
         if session.episode != case.episode:
             self._policy.reset(session.name)
             session.episode, session.previous = case.episode, None

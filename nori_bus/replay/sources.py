@@ -47,7 +47,7 @@ class Selection:
     act_hz: float | None = None
 
 
-class Source:
+class ReplaySource:
     """The base of every `nori_bus.replay_sources` entry point."""
 
     is_repeatable = False  # whether the right policy gives exactly the expected actions
@@ -68,7 +68,7 @@ class Source:
         raise NotImplementedError
 
 
-class RecordedActs(Source):
+class RecordedActs(ReplaySource):
     is_repeatable = True
 
     def __init__(self, location: str, selection: Selection, on_progress: OnProgress) -> None:
@@ -120,11 +120,11 @@ class _Memories:
         return dataclasses.replace(case, episode=(case.episode, began_s))  # a node also forgets without a reset
 
 
-def open_source(location: str, selection: Selection, on_progress: OnProgress = lambda done: None) -> Source:
+def open_source(location: str, selection: Selection, on_progress: OnProgress = lambda done: None) -> ReplaySource:
     """A recording's path, a folder that a source recognises, or `SOURCE:WHERE`."""
     offered = entry_points(group=_ENTRY_POINT_GROUP)
     name, colon, rest = location.partition(":")
-    source_class: type[Source] = RecordedActs
+    source_class: type[ReplaySource] = RecordedActs
     if colon and name in offered.names and not Path(location).exists():
         source_class, location = offered[name].load(), rest
     elif Path(location).is_dir():

@@ -92,7 +92,7 @@ def test_a_second_ctrl_c_kills(folder):
         assert "p has stopped by force" in launcher.log
 
 
-def test_a_crash_leaves_nothing_behind_for_the_restart_and_nor_does_the_keepers_death(folder):
+def test_a_crash_leaves_nothing_behind_for_the_restart_and_nor_does_the_reapers_death(folder):
     path = launch_file(
         folder, "p: {command: [sh, -c, 'sleep 600 & echo up; wait'], backoff-s: 0.01, stop-within-s: 0.1}"
     )

@@ -9,7 +9,7 @@ from nori_bus.errors import BusError
 _MAX_MAX_BATCH = 1024
 
 Item = TypeVar("Item")
-Answer = TypeVar("Answer")
+Output = TypeVar("Output")
 
 
 def checked_max_batch(asked: int | None) -> int | None:
@@ -22,10 +22,10 @@ def answer_each(
     observations: Sequence[Observation],
     prepare: Callable[[Observation], Item],
     shape: Callable[[Item], Hashable],
-    run: Callable[[list[Item]], Sequence[Answer]],
-) -> list[Answer | Exception]:
+    run: Callable[[list[Item]], Sequence[Output]],
+) -> list[Output | Exception]:
     """What `act_batch` returns. Items of one shape are run together."""
-    outcomes: dict[int, Answer | Exception] = {}
+    outcomes: dict[int, Output | Exception] = {}
     groups: dict[Hashable, dict[int, Item]] = {}
     for at, observation in enumerate(observations):
         try:
@@ -44,7 +44,7 @@ def filled_up(items: Sequence[Item]) -> list[Item]:
     return [*items, *[items[-1]] * ((1 << (len(items) - 1).bit_length()) - len(items))]
 
 
-def _run_or_blame(run: Callable[[list[Item]], Sequence[Answer]], items: list[Item]) -> Sequence[Answer | Exception]:
+def _run_or_blame(run: Callable[[list[Item]], Sequence[Output]], items: list[Item]) -> Sequence[Output | Exception]:
     """If a batch fails, for lack of memory or through one caller's fault, each item gets a pass of its own."""
     try:
         return run(items)

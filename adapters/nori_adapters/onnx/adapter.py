@@ -18,7 +18,7 @@ from nori_bus import Adapter, BusError, Meta, Observation, Prediction
 
 _USUAL_MAX_BATCH = 16
 
-Answer = NDArray[Any] | Prediction
+Output = NDArray[Any] | Prediction
 
 
 class _Fed(NamedTuple):
@@ -30,7 +30,7 @@ class _Fed(NamedTuple):
 class _Ran(NamedTuple):
     item: _Fed
     outputs: Tensors
-    answer: Answer
+    answer: Output
 
 
 class OnnxAdapter(Adapter):
@@ -76,15 +76,15 @@ class OnnxAdapter(Adapter):
             extra={"memory": [one.name for one in graph.memory.inputs.values()]} if graph.memory.inputs else {},
         )
 
-    def act(self, observation: Observation) -> Answer:
+    def act(self, observation: Observation) -> Output:
         return self._remember(self._run([self._fed(observation)])[0])
 
-    def act_batch(self, observations: Sequence[Observation]) -> list[Answer | Exception]:
+    def act_batch(self, observations: Sequence[Observation]) -> list[Output | Exception]:
         sessions = [id(observation.memory) for observation in observations]
         for at, session in enumerate(sessions if self._graph.memory.inputs else ()):
             if session in sessions[:at]:  # it must remember its earlier call
                 return self.act_batch(observations[:at]) + self.act_batch(observations[at:])
-        answers: list[Answer | Exception] = []
+        answers: list[Output | Exception] = []
         # A failed batch is run again item by item, so nothing is remembered until all have run.
         for ran in answer_each(observations, self._fed, _shapes, self._run):
             try:
@@ -104,10 +104,10 @@ class OnnxAdapter(Adapter):
         outputs = self._graph.run_together([item.feed for item in batch])
         return [_Ran(item, one, self._answer(item.observation, one)) for item, one in zip(batch, outputs, strict=True)]
 
-    def _answer(self, observation: Observation, outputs: Tensors) -> Answer:
+    def _answer(self, observation: Observation, outputs: Tensors) -> Output:
         return self._rl.act(observation, self._step(outputs)) if self._rl else self._chunk(outputs)
 
-    def _remember(self, ran: _Ran) -> Answer:
+    def _remember(self, ran: _Ran) -> Output:
         """A call whose answer no robot will get leaves the memory as it was."""
         if not self._graph.memory.inputs:
             return ran.answer

@@ -10,8 +10,8 @@ import PIL.Image
 from msgspec.structs import replace
 
 from nori_adapters._common.checkpoint import Checkpoint
+from nori_adapters.vlm.generated import GeneratedText
 from nori_adapters.vlm.question import MAX_IMAGES, Question
-from nori_adapters.vlm.reply import Reply
 from nori_bus import Adapter, Meta, Observation
 from nori_bus.errors import BusError, listing, needs_extra
 
@@ -24,7 +24,7 @@ with needs_extra("vlm"):
 
 _COLDEST = 1e-4  # dividing logits by less overflows, and the result is greedy anyway
 _SPLIT_SWITCHES = ("do_image_splitting", "do_pan_and_scan")
-# One sequence as a tensor, whatever generation_config.json says. `Reply` looks for the stop strings.
+# One sequence as a tensor, whatever generation_config.json says. `GeneratedText` looks for the stop strings.
 _ONE_PLAIN_ANSWER = {"num_beams": 1, "num_return_sequences": 1, "return_dict_in_generate": False, "stop_strings": None}
 
 
@@ -102,14 +102,14 @@ class VlmAdapter(Adapter):
     def _generate(
         self, inputs: Any, question: Question, seed: int, pieces: SimpleQueue[str | None], is_abandoned: threading.Event
     ) -> dict[str, Any]:
-        prompt_tokens, reply = inputs["input_ids"].shape[1], Reply([*question.stop, *self._stops])
+        prompt_tokens, generated = inputs["input_ids"].shape[1], GeneratedText([*question.stop, *self._stops])
 
         def should_stop(tokens: torch.Tensor, scores: object, **_: object) -> torch.Tensor:
             said = [token for token in tokens[0, prompt_tokens:].tolist() if token not in self._end_tokens]
             text = self._prompter.tokenizer.decode(said, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-            if piece := reply.advance(text):
+            if piece := generated.advance(text):
                 pieces.put(piece)
-            return torch.tensor([reply.has_met_stop or is_abandoned.is_set()], device=tokens.device)
+            return torch.tensor([generated.has_met_stop or is_abandoned.is_set()], device=tokens.device)
 
         sampling = {"temperature": question.temperature, "top_p": question.top_p, "top_k": 0}
         is_sampled = question.temperature >= _COLDEST
@@ -123,11 +123,11 @@ class VlmAdapter(Adapter):
                 eos_token_id=sorted(self._end_tokens) or None,
                 stopping_criteria=transformers.StoppingCriteriaList([should_stop]),
             )[0, prompt_tokens:].tolist()
-        if piece := reply.rest():
+        if piece := generated.rest():
             pieces.put(piece)
         return {
-            "text": reply.text,
-            "finish_reason": "stop" if reply.has_met_stop or tokens[-1] in self._end_tokens else "length",
+            "text": generated.text,
+            "finish_reason": "stop" if generated.has_met_stop or tokens[-1] in self._end_tokens else "length",
             "prompt_tokens": prompt_tokens,
             "completion_tokens": len(tokens),
         }

@@ -13,7 +13,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from nori_bridges.chat.completion import Answer, Completion, Event
+from nori_bridges.chat.completion import ChatResult, Completion, Event
 from nori_bridges.chat.request import MAX_BODY_BYTES, ChatRequest, why_unknown
 from nori_bridges.serving.gateway import Gateway, data_of
 from nori_bridges.serving.server import WebServer
@@ -93,7 +93,7 @@ class _Service:
             if asked.stream:
                 loop.call_soon_threadsafe(pieces.put_nowait, piece)
 
-        def on_end(call: asyncio.Future[Answer]) -> None:
+        def on_end(call: asyncio.Future[ChatResult]) -> None:
             hang_up.cancel()
             pieces.put_nowait(None)
             if not call.cancelled():
@@ -105,7 +105,7 @@ class _Service:
             yield piece
         yield call.result()
 
-    def _ask(self, asked: ChatRequest, meta: Meta, on_part: Callable[[str], None]) -> Answer:
+    def _ask(self, asked: ChatRequest, meta: Meta, on_part: Callable[[str], None]) -> ChatResult:
         result = self._gateway.call(
             "chat",
             options=asked.options(),
@@ -113,7 +113,7 @@ class _Service:
             seed=None if asked.seed is None else asked.seed % 2**63,
             on_part=on_part,
         )
-        return data_of(result, Answer)
+        return data_of(result, ChatResult)
 
     def _meta(self, model: str | None = None) -> Meta:
         meta = self._gateway.meta("chat")

@@ -10,7 +10,7 @@ import msgspec
 from nori_bus import BusError
 
 
-class Answer(msgspec.Struct):
+class ChatResult(msgspec.Struct):
     """What `chat` returns."""
 
     text: str
@@ -19,14 +19,14 @@ class Answer(msgspec.Struct):
     completion_tokens: int = 0
 
 
-Event = str | Answer  # pieces of text, and then the answer
+Event = str | ChatResult  # pieces of text, and then the answer
 
 
 class Completion:
     def __init__(self, model: str) -> None:
         self._head = {"id": f"chatcmpl-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
 
-    def whole(self, answer: Answer) -> dict[str, Any]:
+    def whole(self, answer: ChatResult) -> dict[str, Any]:
         message = {"role": "assistant", "content": answer.text}
         choice = {"index": 0, "finish_reason": answer.finish_reason, "message": message}
         return {**self._head, "object": "chat.completion", "choices": [choice], "usage": _usage(answer)}
@@ -53,7 +53,7 @@ class Completion:
         return _server_event({**self._head, "object": "chat.completion.chunk", **fields})
 
 
-def _usage(answer: Answer) -> dict[str, int]:
+def _usage(answer: ChatResult) -> dict[str, int]:
     counts = {"prompt_tokens": answer.prompt_tokens, "completion_tokens": answer.completion_tokens}
     return {**counts, "total_tokens": sum(counts.values())}
 

@@ -7,7 +7,7 @@ from nori_bridges.groot.modalities import modality_config
 from nori_bridges.groot.settings import GrootSettings
 from nori_bridges.serving.gateway import Gateway
 from nori_bridges.serving.keyed.policy import KeyedPolicy, public_error
-from nori_bridges.serving.keyed.sessions import Sessions
+from nori_bridges.serving.keyed.sessions import SessionNames
 from nori_bridges.serving.tokens import Token
 from nori_bus import BusError
 from nori_bus.errors import printable, suggestion
@@ -21,7 +21,7 @@ class Endpoints:
     def __init__(self, gateway: Gateway, settings: GrootSettings, token: Token | None) -> None:
         self._settings, self._token = settings, token
         self._policy = KeyedPolicy(gateway, settings, "restart the bridge, then its clients")
-        self._sessions = Sessions(gateway, "groot")
+        self._sessions = SessionNames(gateway, "groot")
 
     async def answer(self, peer: Hashable, data: memoryview) -> bytes:
         try:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nori_bus.errors import BusError, listing, needs_extra, printable
 from nori_bus.recording.reader import OnProgress
-from nori_bus.replay.sources import Case, Selection, Source
+from nori_bus.replay.sources import Case, ReplaySource, Selection
 from nori_bus.wire.arrays import as_floats
 from nori_bus.wire.images import Image
 from nori_bus.wire.messages import Call, Inputs, State
@@ -21,7 +21,7 @@ _DEFAULT_ACT_HZ = 1.0
 _CONVERT = "python -m lerobot.scripts.convert_dataset_v21_to_v30"
 
 
-class DatasetSource(Source):
+class DatasetSource(ReplaySource):
     """`location` is a folder, or a Hub id. The frames are those that LeRobot's loader gives to training."""
 
     def __init__(self, location: str, selection: Selection, on_progress: OnProgress) -> None:

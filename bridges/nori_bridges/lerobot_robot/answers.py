@@ -8,7 +8,7 @@ from typing import Any
 _KEPT_IN = ("last_remote_state", "_last_robot_data", "_lowstate")
 
 
-class Answers:
+class AnswerTimes:
     def __init__(self, parts: Iterable[Any]) -> None:
         self._parts = list(parts)
         self._last = {source: (answer, -math.inf) for source, answer in self._kept().items()}

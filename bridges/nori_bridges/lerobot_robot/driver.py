@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nori_bridges.lerobot_robot.answers import Answers
+from nori_bridges.lerobot_robot.answers import AnswerTimes
 from nori_bridges.lerobot_robot.calibration import refusing_calibration
 from nori_bridges.lerobot_robot.cameras import Frames, make_safe_to_close
 from nori_bridges.lerobot_robot.flags import parse_flags, refusing
@@ -45,7 +45,7 @@ class LeRobotDriver(Driver):
         self._torque_switches = [(owner, getattr(owner, _TORQUE_SWITCH)) for owner in _switch_owners(robot)]
         self._allow_release(False)
         self._flags, self._self_calibrates = flags, self_calibrates or config.type in _SELF_CALIBRATING
-        self._answers, self._read_s = Answers(_parts(robot)), -math.inf
+        self._answers, self._read_s = AnswerTimes(_parts(robot)), -math.inf
 
         features = robot.observation_features
         self._state_names = [name for name, kind in features.items() if kind in (float, int)]

@@ -13,7 +13,7 @@ from nori_bridges.openpi.settings import OpenpiSettings
 from nori_bridges.serving.gateway import Gateway
 from nori_bridges.serving.keyed.key_map import KeyMap
 from nori_bridges.serving.keyed.policy import KeyedChunk, KeyedPolicy, public_error
-from nori_bridges.serving.keyed.sessions import Sessions
+from nori_bridges.serving.keyed.sessions import SessionNames
 from nori_bus import BusError, Meta
 from nori_foreign.openpi import MAX_MESSAGE_BYTES, vllm_error
 from nori_foreign.packing import pack, unpack
@@ -28,7 +28,7 @@ class Conversation(ABC):
         self._socket, self._settings = socket, settings
         preset = PRESETS[settings.preset] if settings.preset else None
         self._policy = KeyedPolicy(gateway, settings, "connect again", preset)
-        self._sessions = Sessions(gateway, "openpi")
+        self._sessions = SessionNames(gateway, "openpi")
         self._is_open = True
 
     async def run(self) -> None:

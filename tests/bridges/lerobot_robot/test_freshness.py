@@ -18,7 +18,7 @@ import cv2
 import zmq
 from lerobot.cameras.opencv import OpenCVCamera, OpenCVCameraConfig
 
-from nori_bridges.lerobot_robot.answers import Answers
+from nori_bridges.lerobot_robot.answers import AnswerTimes
 from nori_bridges.lerobot_robot.cameras import Frames
 from nori_bus.robot.driver import build_driver
 from tests.support.bus import eventually, refused, solid
@@ -108,7 +108,7 @@ def test_an_earthrover_whose_cameras_then_telemetry_fail(tmp_path):
 
 def test_one_silent_motor_on_a_can_bus_is_named():
     states = {"elbow": {}, "wrist": {}}
-    answers = Answers([SimpleNamespace(bus=SimpleNamespace(_last_known_states=states))])
+    answers = AnswerTimes([SimpleNamespace(bus=SimpleNamespace(_last_known_states=states))])
     states.update(elbow={}, wrist={})
     answers.note(1.0)
     states.update(elbow={})

@@ -11,7 +11,7 @@ from nori_bus import BusError
 MAX_SESSIONS = 1024
 
 
-class Sessions:
+class SessionNames:
     """Each gets a name that was never used, so it starts afresh even if the node missed a reset.
 
     Past the limit, the longest idle one is forgotten. The node bounds its own likewise.

@@ -1,8 +1,8 @@
 """The small process between the launcher and each child, which ends the child's whole tree whatever becomes of either.
 
-On one socket the launcher sends an `Order`, then perhaps STOP and KILL. The keeper answers with the child's pid, and
+On one socket the launcher sends a `ChildSpec`, then perhaps STOP and KILL. The reaper answers with the child's pid, and
 with its status once nothing that the child started is left. The socket's closing is the launcher's death, and means
-STOP. Robots go first even then: their keepers hold a pipe open, and the other keepers wait for its end.
+STOP. Robots go first even then: their reapers hold a pipe open, and the other reapers wait for its end.
 """
 
 import json
@@ -24,42 +24,42 @@ _POLL_S = 0.02
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
-class Order(TypedDict):
+class ChildSpec(TypedDict):
     argv: list[str]
     folder: str
     env: dict[str, str]
     stop_within_s: float
     log_fd: int  # the reading end of the child's output
-    robots_fd: int | None  # ends when no robot is left; None in a robot's own keeper
+    robots_fd: int | None  # ends when no robot is left; None in a robot's own reaper
 
 
-class _Keeper:
-    def __init__(self, launcher: socket.socket, order: Order) -> None:
+class _Reaper:
+    def __init__(self, launcher: socket.socket, spec: ChildSpec) -> None:
         self.status: int | None = None
-        self._launcher, self._order = launcher, order
+        self._launcher, self._spec = launcher, spec
         self._is_orphan = self._is_stopping = self._is_hurried = False
         self._wakeup, ring = os.pipe()
         os.set_blocking(ring, False)
         signal.set_wakeup_fd(ring, warn_on_full_buffer=False)
-        # Only the launcher ends a keeper. The child does not inherit a handler, as it would an ignored signal.
+        # Only the launcher ends a reaper. The child does not inherit a handler, as it would an ignored signal.
         for number in (signal.SIGCHLD, signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, lambda *_: None)
         _prctl(_PR_SET_CHILD_SUBREAPER, 1)  # a daemon that detaches itself becomes our child, and not init's
         self.child = subprocess.Popen(
-            order["argv"],
-            cwd=order["folder"],
-            env=order["env"],
+            spec["argv"],
+            cwd=spec["folder"],
+            env=spec["env"],
             start_new_session=True,
             preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
         )
 
-    def keep(self) -> None:
+    def run(self) -> None:
         while not self._is_stopping and self._is_anything_left() and self.status is None:
             self._listen(None)
         if self.status is None:  # as Ctrl-C would: to the group, which may end its own children in its own order
             self._signal_group(signal.SIGINT)
             self._signal_group(signal.SIGCONT)
-            self._wait(self._order["stop_within_s"])
+            self._wait(self._spec["stop_within_s"])
         if self._is_anything_left() and not self._is_hurried:
             self._signal_tree(signal.SIGTERM)
             self._wait(_TERM_GRACE_S)
@@ -74,7 +74,7 @@ class _Keeper:
             self._listen(_POLL_S)
 
     def _listen(self, timeout_s: float | None) -> None:
-        log_fd, robots_fd = self._order["log_fd"], self._order["robots_fd"]
+        log_fd, robots_fd = self._spec["log_fd"], self._spec["robots_fd"]
         # An orphan reads the output away: a child that parks an arm must not block on a print, or die of one.
         sources = [self._wakeup, log_fd if self._is_orphan else self._launcher.fileno()]
         if self._is_orphan and robots_fd is not None and not self._is_stopping:
@@ -133,12 +133,12 @@ def main() -> None:
         if not (line := lines.readline()).endswith(b"\n"):
             return
     try:
-        keeper = _Keeper(launcher, json.loads(line))
+        reaper = _Reaper(launcher, json.loads(line))
     except OSError as error:
         sys.exit(f"cannot be started: {error}")
-    _tell(launcher, keeper.child.pid)
-    keeper.keep()
-    _tell(launcher, -signal.SIGKILL if keeper.status is None else keeper.status)
+    _tell(launcher, reaper.child.pid)
+    reaper.run()
+    _tell(launcher, -signal.SIGKILL if reaper.status is None else reaper.status)
 
 
 if __name__ == "__main__":

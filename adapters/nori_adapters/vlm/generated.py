@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 
-class Reply:
+class GeneratedText:
     """The pieces add up to `text`: whatever a later token may change is held back until it is settled."""
 
     def __init__(self, stops: Sequence[str]) -> None:
