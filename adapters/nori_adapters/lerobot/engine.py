@@ -150,7 +150,8 @@ class Engine:
         if self._num_steps:
             self._num_steps.apply(num_steps)
         # A graph that the policy captures itself would go on reading the cached casts after they were freed.
-        caches = not getattr(self.policy.config, "enable_inference_cuda_graph", False)
+        captures = getattr(self.policy.config, "enable_inference_cuda_graph", False)
+        caches = torch.is_autocast_cache_enabled() and not captures
         with torch.autocast(self.device.type, self.autocast, enabled=self.autocast is not None, cache_enabled=caches):
             output = self.policy.predict_action_chunk(batch, **arguments)
         rows: torch.Tensor = transition_to_policy_action(policy_output_to_transition(output))

@@ -12,6 +12,7 @@ from nori_adapters._common.probes import Judge, Probes, Rows, beyond_rounding, f
 from nori_adapters._speed.proving import each_alone, prove_batches, prove_graphs, wanted_max_batch, wants_graphs
 from nori_adapters._speed.recorded import Recorded
 from nori_adapters.lerobot.engine import Engine
+from nori_adapters.lerobot.lean import has_lean_form, make_lean
 from nori_adapters.lerobot.speed.forms import FORMS
 from nori_adapters.lerobot.speed.rewriting import Rewrite
 from nori_bus import Meta, Observation
@@ -51,6 +52,12 @@ class Tuner:
 
     def _speed_up(self, dtype: str, fast: bool | None, recording: bool) -> None:
         family = self._engine.family
+        if fast and dtype != "int8" and has_lean_form(self._type, self._engine.device, recording):
+            probes = [*self._probes.first, *self._probes.others]
+            if not (fault := make_lean(self._engine, partial(each_alone, self._run, probes), dtype)):
+                return
+            log.warning("falling back from fast=true to LeRobot's own layers: %s", fault)
+            fast = None
         if dtype == "int8" or (dtype == "bfloat16" and not family.casts_itself):
             self._reduce_precision(dtype)
         elif family.has_fast_path and (fast or (fast is None and self._on_cpu)):
