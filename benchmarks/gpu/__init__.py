@@ -1,0 +1,1 @@
+"""VLAs on a GPU: our node beside LeRobot's server. See docs/gpu.md."""
