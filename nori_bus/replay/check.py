@@ -50,7 +50,7 @@ def check(
                 raise BusError(error.code, f"act {number} ({printable(case.where)}): {error.message}") from None  # type: ignore[arg-type]
             totals.note([Finding(gate="answer", message=str(error))], number, case.where)
             continue
-        findings = list(judge.of_act(compared))
+        findings = [_explained(finding, compared) for finding in judge.of_act(compared)]
         totals.add(compared)
         totals.note(findings, number, case.where)
         if on_act:
@@ -71,6 +71,12 @@ def check(
         skipped=dict(source.skipped),
         faults=source.faults,
     )
+
+
+def _explained(finding: Finding, compared: Comparison) -> Finding:
+    if finding.gate == "tolerance" and (causes := compared.rounding_causes):
+        finding.message += f"; it may be rounding: {', and '.join(causes)}"
+    return finding
 
 
 @dataclass

@@ -30,6 +30,21 @@ class Comparison:
         return np.abs(self.chunk.actions[: len(self.expected)].astype(np.float64) - self.expected)
 
     @property
+    def rounding_causes(self) -> list[str]:
+        """Why one checkpoint may give two results for one call."""
+        old, new = self.case.meta, self.chunk.meta
+        if old.checkpoint != new.checkpoint:
+            return []
+        causes = []
+        sizes = (self.case.batch_size, self.chunk.timing.batch_size)
+        if max(sizes) > 1 and not self.case.call.options.get("exact"):
+            remedy = "--set max_batch=1 on the node gives exact repeats"
+            causes.append(f"it was recorded in a batch of {sizes[0]} and replayed in one of {sizes[1]} ({remedy})")
+        if old.runtime.get("graphs") != new.runtime.get("graphs"):
+            causes.append(f"graphs were {old.runtime.get('graphs', 'off')} and are {new.runtime.get('graphs', 'off')}")
+        return causes
+
+    @property
     def rate_hz(self) -> float | None:
         return self.chunk.meta.chunk_hz or self.case.meta.chunk_hz
 
