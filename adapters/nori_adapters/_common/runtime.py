@@ -27,12 +27,16 @@ def choose_device(name: str) -> torch.device:
     if device.type in counts:
         usable = (device.index or 0) < counts[device.type]
     else:
-        usable = device.type == getattr(torch.accelerator.current_accelerator(), "type", None)
+        usable = device.type == _accelerator()
     if not usable:
         raise BusError("bad_setting", f"device={printable(name)} is not available; torch sees {listing(present)}")
     if device.type == "cuda":  # for the rest of the loading, in which libraries take "cuda" for the current device
         torch.cuda.set_device(device.index or 0)
     return device
+
+
+def _accelerator() -> str | None:
+    return getattr(torch.accelerator.current_accelerator(), "type", None)
 
 
 def on_device(device: torch.device) -> AbstractContextManager[object]:
@@ -44,7 +48,12 @@ def on_device(device: torch.device) -> AbstractContextManager[object]:
 def seeded(seed: int) -> Iterator[None]:
     """Models draw their noise from torch's global generator, so two in one process take turns."""
     with generator_lock:
-        torch.manual_seed(seed)
+        if _accelerator() in (None, "cuda"):  # `torch.manual_seed` formats a traceback for each idle backend
+            torch.default_generator.manual_seed(seed)
+            if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+                torch.cuda.manual_seed_all(seed)
+        else:
+            torch.manual_seed(seed)
         yield
 
 

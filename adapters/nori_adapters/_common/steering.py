@@ -42,7 +42,7 @@ class Steering:
 
     @classmethod
     def unpacked(cls, table: Tensor, rtc_config: Any, is_hard: bool = False) -> "Steering":
-        return cls(table[..., :-2], table[..., -2:-1], table[..., -1:] > 0, rtc_config, is_hard)
+        return cls(table[..., :-2], table[..., -2:-1], table[..., -1:] > 0.5, rtc_config, is_hard)
 
     def denoise_step(
         self, x_t: Tensor, time: float, original_denoise_step_partial: Callable[..., Tensor], **_: object

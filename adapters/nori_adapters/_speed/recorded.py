@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 MAX_GRAPHS = 32  # failed ones count too
 _MAX_PER_SHAPE = 4  # each of which is checked at every call
 _MAX_WAITING = 4
+_CALLS_TO_EARN_A_GRAPH = 3  # so that a stray shape, such as that of the node's own warm-up, uses up none
 
 
 class Recorded:
@@ -42,7 +44,7 @@ class Recorded:
         self._tries_left = MAX_GRAPHS if (self._device.type == "cuda" if enabled is None else enabled) else 0
         self._maker, self._turns = GraphMaker(self._device), Turns()
         self._graphs: dict[Hashable, list[Graph]] = {}
-        self._waiting: dict[Hashable, Example] = {}
+        self._waiting: dict[Hashable, tuple[Example, int]] = {}  # the last call of a shape, and how many came
         self._refused: set[Hashable] = set()
 
     @property
@@ -69,7 +71,7 @@ class Recorded:
     def record(self) -> bool:
         """Make graphs now of the calls that had none, as a warm-up should. False if any has ever been refused."""
         with self._turns.call():
-            self._record_waiting(lambda: None)
+            self._record_waiting(1, lambda: None)
             return not self._refused
 
     def paused(self) -> AbstractContextManager[None]:
@@ -103,17 +105,19 @@ class Recorded:
         return tuple(key), inputs, lambda tensors: function(**tensors, **rest)
 
     def _wait_for_graph(self, key: Hashable, example: Example) -> None:
-        self._waiting[key] = example
+        _, calls = self._waiting.pop(key, (None, 0))
+        self._waiting[key] = example, calls + 1
         if len(self._waiting) > _MAX_WAITING:
             del self._waiting[next(iter(self._waiting))]
-        self._turns.when_quiet(self._record_waiting)
+        if calls + 1 >= _CALLS_TO_EARN_A_GRAPH:
+            self._turns.when_quiet(partial(self._record_waiting, _CALLS_TO_EARN_A_GRAPH))
 
-    def _record_waiting(self, give_way: GiveWay) -> None:
+    def _record_waiting(self, min_calls: int, give_way: GiveWay) -> None:
         with self._running():
-            for key, example in list(self._waiting.items()):
-                if self._tries_left:
+            for key, (example, calls) in list(self._waiting.items()):
+                if calls >= min_calls and self._tries_left:
                     self._record(key, example, give_way)
-                del self._waiting[key]
+                    del self._waiting[key]
 
     def _record(self, key: Hashable, example: Example, give_way: GiveWay) -> None:
         began_s = time.monotonic()

@@ -25,6 +25,7 @@ from nori_adapters._speed.steps import CannotRecord, GiveWay, Slot, Step, Values
 
 aten = torch.ops.aten
 _INDEXING = {aten.index.Tensor, aten.index_put.default, aten.index_put_.default, aten._index_put_impl_.default}
+_FILLS = {aten.masked_fill.Tensor, aten.masked_fill_.Tensor, aten.index_fill.int_Tensor, aten.index_fill_.int_Tensor}
 _WAITS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 # These read a tensor's memory without an operator.
 _EXPORTS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "__repr__", "__format__", "__reduce_ex__"}
@@ -90,13 +91,16 @@ class Recorder(TorchDispatchMode):
         kwargs = kwargs or {}
         if op is aten.lift_fresh.default:  # `torch.tensor(...)`
             return self._literal(args[0])
-        if op is aten._to_copy.default and torch.device(kwargs.get("device") or args[0].device).type != _side(args[0]):
+        if op is aten._to_copy.default and (to := kwargs.get("device")) and to.type != args[0].device.type:
             return self._moved(args[0], kwargs)
         if op in _INDEXING:
             args = (args[0], [positions for index in args[1] for positions in self._positions(index)], *args[2:])
         if op in _INDEXING or op is aten.copy_.default:
-            side, to = _side(args[0]), {"device": args[0].device}
-            args = swapped(args, Tensor, lambda each: each if _side(each) == side else self._moved(each, to))
+            args = self._all_on(args[0].device, args)
+        elif op is aten.where.self:  # it would upload a number by itself
+            args = self._all_on(min(args, key=lambda tensor: tensor.is_cpu).device, args)
+        elif op in _FILLS:  # and these would fetch theirs
+            args = (*args[:-1], self._all_on(torch.device("cpu"), args[-1]))
         elif _WAITS.intersection(op.tags):
             return self._read_by(op, args, kwargs)
         return self._record(op, args, kwargs)
@@ -139,6 +143,10 @@ class Recorder(TorchDispatchMode):
             key = (tensor.dtype, tensor.device, tensor.shape, tensor.stride(), repr(tensor.tolist()))
             tensor = self._literals.setdefault(key, tensor)
         return self._record(aten.clone.default, (tensor,), {})
+
+    def _all_on(self, device: torch.device, tree: Any) -> Any:
+        to = {"device": device}
+        return swapped(tree, Tensor, lambda each: each if each.device.type == device.type else self._moved(each, to))
 
     def _moved(self, tensor: Tensor, to: dict[str, Any]) -> Any:
         if not tensor.is_cpu:
@@ -186,10 +194,6 @@ def _signature(op: Any) -> tuple[list[str], list[str], bool]:
     parameters = op._schema.arguments
     written = [each.name for each in parameters if each.alias_info and each.alias_info.is_write]
     return [each.name for each in parameters], written, torch.Tag.nondeterministic_seeded in op.tags
-
-
-def _side(tensor: Tensor) -> str:
-    return tensor.device.type
 
 
 def _where() -> str:

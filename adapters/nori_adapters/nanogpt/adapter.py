@@ -52,7 +52,7 @@ class NanoGptAdapter(Adapter):
 
     def distribution(self, observation: Observation) -> dict[str, Any]:
         context = torch.tensor([self._encode(observation.options.get("tokens"))[-self._block_size :]])
-        with torch.inference_mode():
+        with runtime.on_device(self._device), torch.inference_mode():
             logits = self._model(context.to(self._device), use_cache=False, logits_to_keep=1).logits
         # Training pads the vocabulary to a round size. Those ids are no tokens.
         probabilities = logits[0, -1, : len(self._ids)].softmax(0).cpu().numpy()

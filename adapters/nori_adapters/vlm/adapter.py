@@ -113,7 +113,7 @@ class VlmAdapter(Adapter):
 
         sampling = {"temperature": question.temperature, "top_p": question.top_p, "top_k": 0}
         is_sampled = question.temperature >= _COLDEST
-        with torch.inference_mode(), runtime.seeded(seed):
+        with runtime.on_device(self._device), torch.inference_mode(), runtime.seeded(seed):
             tokens = self._model.generate(
                 **inputs.to(self._device, self._model.dtype) if self._takes_images else inputs.to(self._device),
                 **sampling if is_sampled else {},
