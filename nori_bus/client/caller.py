@@ -12,6 +12,7 @@ from nori_bus.client.connection import Connection
 from nori_bus.client.deadline import Deadline
 from nori_bus.client.link import Link
 from nori_bus.client.pool import MAX_CALLS_AT_ONCE, Pool
+from nori_bus.client.refusals import explained
 from nori_bus.errors import BusError
 from nori_bus.wire import codec
 from nori_bus.wire.messages import Answer, Failure, Part, Request
@@ -51,7 +52,7 @@ class Caller:
         finally:
             self._pool.give_back(connection, is_reusable=is_clean and outages == self._link.outages)
         if isinstance(answer, Failure):
-            raise answer.as_error()
+            raise explained(answer)
         if not is_clean or not isinstance(answer, expected):
             raise BusError("bad_output", f"the node's answer, a {type(answer).__name__}, is not for this request")
         return answer

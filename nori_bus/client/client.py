@@ -34,12 +34,14 @@ from nori_bus.wire.meta import Meta
 _FLUSH_AT_CLOSE_S = 0.5
 _READY_POLL_S = 0.05
 _SLOW_PING_S = 0.25
+_REACH_S = 5.0
 
 
 class Client:
     """A connection to one node that mends itself. Every method is safe from any thread.
 
-    `address` and `keys` default to NORI_BUS_NODE and NORI_BUS_KEYS, and `robot` to the key's name.
+    `address` and `keys` default to NORI_BUS_NODE and NORI_BUS_KEYS, and `robot` to the key's name. `policy` is the
+    one that methods mean when they name none; without it, that is the node's default.
     """
 
     def __init__(
@@ -49,14 +51,16 @@ class Client:
         robot: str | None = None,
         *,
         insecure: bool = False,
+        policy: str | None = None,
     ) -> None:
         node = addresses.Address.parse(address or addresses.default_address())
         credentials = _credentials(node, keys, insecure)
         self.address = str(node)
         self.robot = topics.check_name(robot or (credentials or ANYONE).name, "robot")
+        self.policy = topics.check_name(policy, "policy") if policy else ""
         self._link = Link(Destination(zmq.Context(), node, credentials))
         self._route = self._link.destination.route
-        self._control = Control(self.robot)
+        self._control = Control(self.robot, self.policy)
         self._publisher = Publisher(self._control)
         self.sender = self._publisher.sender  # as in `Source.sender`: tells our own messages from another's
         self._link.add(self._control)
@@ -79,7 +83,7 @@ class Client:
 
     @property
     def description(self) -> m.Description | None:
-        """The node's last word on itself, with no wait. None while it is out of reach."""
+        """The node's last word on what a new session gets, with no wait. None while it is out of reach."""
         return self._control.description
 
     @property
@@ -89,16 +93,16 @@ class Client:
 
     @property
     def link_error(self) -> BusError | None:
-        """Why the node is out of reach. None while it is not, and until the first attempt has ended."""
-        return self._control.failure if self._route.address else self._route.failure
+        """Why the node or its policy is out of reach. None while it is not, and until the first attempt has ended."""
+        return (self._control.failure or self._control.refusal) if self._route.address else self._route.failure
 
     @property
     def round_trip_s(self) -> float | None:
         """Of the latest ping. None while the node is out of reach."""
         return self._control.clock.last_round_trip_s
 
-    def describe(self, timeout_s: float = 5.0) -> m.Description:
-        return self._inquire(m.Describe, m.Description, Deadline(timeout_s, self._route))
+    def describe(self, timeout_s: float = 5.0, *, policy: str | None = None) -> m.Description:
+        return self._describe(policy, Deadline(timeout_s, self._route))
 
     def ping(self, timeout_s: float = 5.0) -> m.Pong:
         """The node's status and monotonic clock: the least that a round trip can carry."""
@@ -108,12 +112,12 @@ class Client:
         """The node's queue, and the topics and calls of each robot that this key may read."""
         return self._inquire(m.Stats, m.Statistics, Deadline(timeout_s, self._route))
 
-    def wait_ready(self, timeout_s: float = 60.0) -> Meta:
+    def wait_ready(self, timeout_s: float = 60.0, *, policy: str | None = None) -> Meta:
         """Wait until the model is warm and topics get through. Wrong keys and a failed load raise at once."""
         deadline = Deadline(min(timeout_s, MAX_TIMEOUT_S), self._route)
         while True:
             try:
-                description = self._inquire(m.Describe, m.Description, deadline)
+                description = self._describe(policy, deadline)
             except BusError as error:
                 if error.retryable and deadline.left_at_node_s > 4 * _READY_POLL_S:
                     continue  # the node went away in mid-request, and may come back
@@ -123,7 +127,8 @@ class Client:
             if description.role == "robot" and description.key != self.robot:
                 raise BusError("forbidden", f"the robot key {description.key} cannot stand for robot {self.robot}")
             meta = description.meta if description.status == "ready" else None
-            if meta and self._link.wait_for(self._is_linked, min(deadline.left_s, 1.0 + 2 * self._route.round_trip_s)):
+            is_linked = partial(self._is_linked, description)
+            if meta and self._link.wait_for(is_linked, min(deadline.left_s, 1.0 + 2 * self._route.round_trip_s)):
                 return meta
             if deadline.left_at_node_s <= 2 * _READY_POLL_S:
                 if meta:
@@ -134,9 +139,17 @@ class Client:
     def _inquire(self, kind: type[m.Inquiry], expected: type[AnswerT], deadline: Deadline) -> AnswerT:
         return self._caller.ask(partial(kind, understands=UNDERSTOOD), expected, deadline)
 
-    def _is_linked(self) -> bool:
+    def _describe(self, policy: str | None, deadline: Deadline) -> m.Description:
+        request = partial(m.Describe, understands=UNDERSTOOD, policy=self._named(policy))
+        return self._caller.ask(request, m.Description, deadline)
+
+    def _named(self, policy: str | None) -> str:
+        return self.policy if policy is None else policy and topics.check_name(policy, "policy")
+
+    def _is_linked(self, awaited: m.Description) -> bool:
         control = self._control
-        is_described = control.description is not None and control.description.status == "ready"
+        held = control.description
+        is_described = (held.status == "ready" or held.policy != awaited.policy) if held else bool(control.refusal)
         return is_described and self._publisher.is_up and (control.has_orders or not control.latch)
 
     # Topics
@@ -180,7 +193,7 @@ class Client:
         for pattern in patterns:
             topics.check_pattern(pattern)
         deadline = Deadline(timeout_s, self._route)
-        self._inquire(m.Describe, m.Description, deadline)  # says why, if the node cannot be reached
+        self._inquire(m.Ping, m.Pong, deadline)  # says why, if the node cannot be reached
         subscriber = Subscriber(patterns, depth)
         self._link.add(subscriber)
         self._link.wait_for(
@@ -226,11 +239,13 @@ class Client:
         cameras: Mapping[str, str] | None = None,
         state_topic: str = "state",
         timeout_s: float = 10.0,
+        policy: str | None = None,
     ) -> m.Chunk:
         """The next chunk. Images or state that are not given come from this robot's topics."""
         deadline = Deadline(timeout_s)
         now = to_inputs(images, state, encoding)
         call = m.Call(
+            policy=self._named(policy),
             timeout_s=timeout_s,
             session=session,
             instruction=instruction,
@@ -259,6 +274,7 @@ class Client:
         cameras: Sequence[str] = (),
         on_part: Callable[[Any], None] | None = None,
         timeout_s: float = 60.0,
+        policy: str | None = None,
     ) -> m.Result:
         """An ability other than `act`. `cameras` names live cameras to use in place of `images`."""
         if ability == "act":
@@ -267,6 +283,7 @@ class Client:
         now = to_inputs(images, state, encoding)
         call = m.Call(
             ability=ability,
+            policy=self._named(policy),
             timeout_s=timeout_s,
             session=session,
             instruction=instruction,
@@ -280,14 +297,21 @@ class Client:
         return self._call(call, m.Result, deadline, on_part)
 
     def repeat(self, call: m.Call, timeout_s: float = 60.0) -> m.Chunk | m.Result:
-        """Ask again, under this client's own name, what a message on a `calls` topic recorded as `request`."""
+        """Ask again, under this client's own name, what a message on a `calls` topic recorded as `request`.
+
+        It goes to this client's policy, whichever answered then.
+        """
         deadline = Deadline(timeout_s)
-        call = replace(call, stream=False)
+        call = replace(call, stream=False, policy=self.policy)
         return self._call(call, m.Chunk, deadline) if call.ability == "act" else self._call(call, m.Result, deadline)
 
-    def reset(self, session: str = "", timeout_s: float = 5.0) -> None:
-        """Start a new episode: the session's open calls, history and memory are dropped, and silent topics too."""
-        self._caller.ask(lambda: m.Reset(robot=self.robot, session=session), m.Done, Deadline(timeout_s, self._route))
+    def reset(self, session: str = "", timeout_s: float = 5.0, *, policy: str | None = None) -> None:
+        """Start a new episode: the session's open calls, history and memory are dropped, and silent topics too.
+
+        Its next call gets the policy's present version. If no policy is named, this holds for each of them.
+        """
+        request = partial(m.Reset, robot=self.robot, session=session, policy=self._named(policy), sender=self.sender)
+        self._caller.ask(request, m.Done, Deadline(timeout_s, self._route))
         self._publisher.forget_silent_topics()
 
     def _call(
@@ -311,6 +335,22 @@ class Client:
             )
 
         return self._caller.ask(stamped, expected, deadline, on_part)
+
+    # Versions
+
+    def reload(
+        self, policy: str = "", *, unload_first: bool = False, force: bool = False, timeout_s: float = MAX_TIMEOUT_S
+    ) -> list[m.Change]:
+        """Have the node load what has changed, of one policy or of all. A failure to load is among the changes."""
+        return self._swap(m.Swap(action="reload", policy=policy, unload_first=unload_first, force=force), timeout_s)
+
+    def rollback(self, policy: str, *, unload_first: bool = False, timeout_s: float = MAX_TIMEOUT_S) -> list[m.Change]:
+        """Have the node return to the version that it served before the present one."""
+        return self._swap(m.Swap(action="rollback", policy=policy, unload_first=unload_first), timeout_s)
+
+    def _swap(self, request: m.Swap, timeout_s: float) -> list[m.Change]:
+        self.ping(min(timeout_s, _REACH_S))  # loading may take long; finding that there is no node must not
+        return self._caller.ask(lambda: request, m.Swapped, Deadline(timeout_s)).changes
 
     # Commands
 

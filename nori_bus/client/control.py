@@ -7,26 +7,30 @@ import msgspec
 from nori_bus.client.clock import ClockOffset
 from nori_bus.client.latch import Latch
 from nori_bus.client.link import Channel
+from nori_bus.client.refusals import explained
+from nori_bus.errors import BusError
 from nori_bus.wire.codec import UNDERSTOOD
 from nori_bus.wire.messages import Describe, Description, Failure, Obey, Orders, Ping, Pong, Task
 
 _PING_INTERVAL_S = 0.25
 _QUICK_FIRST_PINGS = 3  # so that the clock's offset is good from the start
+_DESCRIBE_ID = "describe"
 
 
 class Control(Channel):
     heartbeat = True
 
-    def __init__(self, robot: str) -> None:
+    def __init__(self, robot: str, policy: str = "") -> None:
         super().__init__()
         self.latch: Latch | None = None
-        self._robot = robot
+        self._robot, self._policy = robot, policy
         self._task: Task | None = None
         self._had_orders = False
         self.on_down()
 
     def on_down(self) -> None:
         self.description: Description | None = None
+        self.refusal: BusError | None = None  # of the policy; orders still come through
         self.clock = ClockOffset()
         self.has_orders = False
         self._pongs = 0
@@ -55,11 +59,13 @@ class Control(Channel):
                 self._pongs += 1
                 self._ping_sent_s = None
                 self._ping_due_s = now_s + (_PING_INTERVAL_S if self._pongs >= _QUICK_FIRST_PINGS else 0.0)
-                if self._described != (message.status, message.meta_id):
+                if self.refusal or self._described != (message.status, message.meta_id):
                     self._described = message.status, message.meta_id
-                    self.send(Describe(understands=UNDERSTOOD))
+                    self.send(Describe(id=_DESCRIBE_ID, understands=UNDERSTOOD, policy=self._policy))
             case Description():
-                self.description = message
+                self.description, self.refusal = message, None
+            case Failure() if message.id == _DESCRIBE_ID:
+                self.description, self.refusal = None, explained(message)
             case Orders() if self.latch:
                 is_new_task = message.task not in (None, self._task)
                 self.latch.apply(message, is_new_task=is_new_task, task_set_s=self._task_set_s(message, now_s))

@@ -123,6 +123,8 @@ class Service:
             raise BusError("bad_request", "leave the socket's routing id unset: another peer could take it over")
         if not peer.envelope and not isinstance(message, m.Message):
             raise BusError("bad_request", "this port takes topic messages only")
+        if getattr(message, "policy", "") or isinstance(message, m.Swap):
+            raise BusError("unsupported", "this node serves one policy, which has no name")
         match message:
             case m.Message():
                 self._publish(peer, identity, message, size_bytes, now_s)
@@ -139,7 +141,7 @@ class Service:
             case m.Stats():
                 return replace(self.statistics(identity), id=message.id)
             case m.Reset():
-                self._reset(identity, _session(peer, identity, message), now_s)
+                self._reset(identity, _session(peer, identity, message), message.sender, now_s)
                 return m.Done(id=message.id)
             case m.Subscribe():
                 self._exchange.subscribe(peer, identity, message, now_s)
@@ -202,7 +204,9 @@ class Service:
         self._meter.count_call(call.session.robot, answer, call.arrived_s, now_s)
         self._records.add(policy, call, answer, now_s)
 
-    def _reset(self, identity: Identity, session: SessionId, now_s: float) -> None:
+    def _reset(self, identity: Identity, session: SessionId, sender: str, now_s: float) -> None:
+        if refusal := self._senders.hear_call(session.robot, sender, now_s):
+            raise refusal
         self._policies.reset(session, now_s)
         if identity.may("publish for", session.robot):
             self._store.forget_silent_topics(

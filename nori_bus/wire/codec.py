@@ -37,6 +37,7 @@ _TO_NODE: dict[str, type[msgspec.Struct]] = {
     "reset": m.Reset,
     "stats": m.Stats,
     "subscribe": m.Subscribe,
+    "swap": m.Swap,
 }
 _TO_CLIENT: dict[str, type[msgspec.Struct]] = {
     "ack": m.Ack,
@@ -51,6 +52,7 @@ _TO_CLIENT: dict[str, type[msgspec.Struct]] = {
     "receipt": m.Receipt,
     "result": m.Result,
     "statistics": m.Statistics,
+    "swapped": m.Swapped,
 }
 _OP_OF = {kind: op for op, kind in (*_TO_NODE.items(), *_TO_CLIENT.items())}
 
@@ -95,6 +97,8 @@ def encode(message: msgspec.Struct) -> list[Frame]:
         fields = msgspec.to_builtins(message, builtin_types=(bytes, memoryview), enc_hook=encode_other)
         fields.pop("ability", None)
         op = message.ability if isinstance(message, m.Call) else _OP_OF[type(message)]
+        if isinstance(message, m.Request) and (policy := fields.pop("policy", None)):
+            op = f"{op}@{policy}"
         return [msgspec.msgpack.encode({"v": VERSION, "op": op, **fields}), *images]
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise BusError("bad_request", f"the message cannot be encoded: {printable(str(error))}") from None
@@ -197,6 +201,9 @@ def _build(
         raise BusError(
             "unsupported", f"the message's `v` is {printable(repr(version), 40)}; this side speaks {VERSION}"
         )
+    if isinstance(op, str) and "@" in op:
+        op, _, policy = op.partition("@")
+        fields = {**fields, "policy": policy}
     if not isinstance(op, str) or op not in kinds:
         name = printable(str(op), 40)
         raise _UnknownError("unsupported", f"there is no op {name}; {suggestion(name, kinds)}")

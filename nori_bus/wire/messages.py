@@ -13,7 +13,7 @@ from nori_bus.errors import BusError
 from nori_bus.wire import limits
 from nori_bus.wire.images import Image
 from nori_bus.wire.meta import Meta
-from nori_bus.wire.statistics import RobotStatistics
+from nori_bus.wire.statistics import PolicyStatistics, RobotStatistics
 
 if TYPE_CHECKING:
     from nori_bus.wire.arrays import Floats
@@ -59,6 +59,7 @@ class Continuation(_Fields, kw_only=True):
     model_rows: Floats | None = None  # the same rows in the model's own space; opaque to clients
     delay: Count = 0  # rows that will be played before the reply arrives
     checkpoint: str = ""
+    version: Count = 0  # of the policy, as in the last chunk
 
 
 class Guidance(_Fields, kw_only=True):
@@ -95,7 +96,7 @@ class Inquiry(Request, kw_only=True):
 
 
 class Describe(Inquiry, kw_only=True):
-    pass
+    policy: Name = ""  # as in a call
 
 
 class Ping(Inquiry, kw_only=True):
@@ -110,6 +111,7 @@ class Call(Request, kw_only=True):
     """`act`, or another ability. What is not inline in `images` and `state` comes from the robot's topics."""
 
     ability: str = "act"  # travels as the message's `op`
+    policy: Name = ""  # none is the default; travels after an @ in `op`, which a node without named policies refuses
     timeout_s: Annotated[float, msgspec.Meta(gt=0, le=limits.MAX_TIMEOUT_S)]
     robot: Name | None = None
     session: Name = ""
@@ -139,6 +141,17 @@ class Call(Request, kw_only=True):
 class Reset(Request, kw_only=True):
     robot: Name | None = None
     session: Name = ""
+    policy: Name = ""  # as in a call, but none is every policy
+    sender: Name = ""
+
+
+class Swap(Request, kw_only=True):
+    """Change the version that new sessions get. The answer waits for the loading."""
+
+    action: Literal["reload", "rollback"]
+    policy: Name = ""  # as in a call, but none is every policy
+    unload_first: bool = False
+    force: bool = False  # load it even if nothing is seen to have changed
 
 
 class Subscribe(Inquiry, kw_only=True):
@@ -199,10 +212,12 @@ class Pong(Answer, kw_only=True):
     node: str  # changes at every start
     now_s: Time
     status: Status
-    meta_id: str = ""  # changes when the description's meta does
+    meta_id: str = ""  # changes when any policy's description does
 
 
 class Description(Answer, kw_only=True):
+    """The node, and one policy as a new session would get it."""
+
     node: str
     status: Status
     kind: str
@@ -214,6 +229,9 @@ class Description(Answer, kw_only=True):
     max_age_s: float
     max_skew_s: float
     early_meta: Meta | None = None  # while loading: what the adapter knew before it read its weights
+    policy: str = ""
+    version: int = 0
+    policies: list[str] = []  # all that the key may call
 
 
 class Statistics(Answer, kw_only=True):
@@ -226,6 +244,21 @@ class Statistics(Answer, kw_only=True):
     running: int
     robots: list[RobotStatistics]  # those that the key may read
     stop_of_all: Stop | None = None  # it holds for each robot that connects from now on
+    policies: list[PolicyStatistics] = []  # those that the key may call, and their shadows
+
+
+class Change(_Fields, kw_only=True):
+    """What a swap did to one policy."""
+
+    policy: str
+    outcome: str  # loaded, restored, unchanged, removed or failed
+    version: int = 0  # that new sessions get; 0 if there is none
+    checkpoint: str = ""
+    error: str | None = None
+
+
+class Swapped(Answer, kw_only=True):
+    changes: list[Change]
 
 
 class Orders(Answer, kw_only=True):
@@ -274,6 +307,8 @@ class Outcome(Answer, kw_only=True):
     timing: Timing
     sources: list[Source] = []  # empty for inline inputs
     warnings: list[str] = []
+    policy: str = ""  # empty from a node without named policies
+    version: int = 0  # a policy's versions count from 1 at the node's start
 
 
 class Chunk(Outcome, kw_only=True):
@@ -294,6 +329,7 @@ class Chunk(Outcome, kw_only=True):
             model_rows=None if self.model_rows is None else self.model_rows[played:],
             delay=delay,
             checkpoint=self.meta.checkpoint,
+            version=self.version,
         )
 
 
@@ -322,6 +358,8 @@ class CallRecord(_Fields, kw_only=True):
     chunk: Chunk | None = None
     result: Result | None = None
     error: Failure | None = None
+    policy: str = ""
+    version: int = 0
 
 
 class Message(_Fields, kw_only=True):

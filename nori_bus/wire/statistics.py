@@ -29,3 +29,43 @@ class RobotStatistics(msgspec.Struct, kw_only=True):
     task: str | None
     warnings: list[str] = []  # the robot's own
     latency_sum_ms: float = 0.0  # over all results since the node's start
+    policy: str = ""  # this and the next: of its last result
+    version: int = 0
+
+
+class VersionStatistics(msgspec.Struct, kw_only=True):
+    """A version that holds memory."""
+
+    version: int
+    status: str  # loading, ready or error
+    checkpoint: str
+    sessions: int  # that keep to it until their reset
+    pid: int | None  # of its worker process; None inside the node's own
+    memory_bytes: int | None
+
+
+class ShadowStatistics(msgspec.Struct, kw_only=True):
+    """How a shadow's actions differ from the live policy's, since either last changed its version."""
+
+    compared: int  # calls that both answered
+    skipped: int
+    mean_difference: dict[str, float]  # this and the next: absolute, by joint, in the live policy's units
+    max_difference: dict[str, float]
+
+
+class PolicyStatistics(msgspec.Struct, kw_only=True):
+    policy: str
+    kind: str
+    is_default: bool
+    status: str  # this and the next two: of the version that new sessions get
+    version: int
+    checkpoint: str
+    error: str | None  # why the last loading failed, or the worker ended
+    versions: list[VersionStatistics]
+    calls: int  # answered, with a result or an error
+    errors: dict[str, int]  # by code
+    latency_p50_ms: float | None
+    latency_p99_ms: float | None
+    restarts: int  # of its workers
+    shadow_of: str | None = None
+    shadow: ShadowStatistics | None = None

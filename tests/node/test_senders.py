@@ -139,3 +139,17 @@ def test_a_plain_pub_socket_holds_its_topic_until_it_closes(rig):
     is_done.set()
     thread.join()
     assert act_on(rig.client(node), 3).actions[0, 0] == 3
+
+
+def test_a_refused_twin_cannot_reset_the_real_robots_session(rig):
+    def count(observation):
+        observation.memory["calls"] = observation.memory.get("calls", 0) + 1
+        return np.full((4, 6), observation.memory["calls"])
+
+    node = Script(count).serve(rig)
+    first, twin = rig.client(node), rig.client(node)
+    act_on(first, 1)
+    for attempt in (lambda: act_on(twin, 2), twin.reset):
+        with pytest.raises(BusError, match="another sender"):
+            attempt()
+    assert act_on(first, 1).actions[0, 0] == 2
