@@ -17,6 +17,7 @@ _NAMES = (
     "replicas",
     "player",
     "far_link",
+    "tick",
     "recording",
     "abilities",
 )

@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 
+import psutil
 import pytest
 
 import benchmarks
@@ -23,7 +24,6 @@ def test_a_peer_starts_with_that_tuning():
     with subprocess.Popen(command, cwd=ROOT, env=env, stdout=subprocess.PIPE) as peer:
         try:
             assert int(peer.stdout.readline())
-            with open(f"/proc/{peer.pid}/environ") as environment:
-                assert f"MALLOC_TRIM_THRESHOLD_={2**25}" in environment.read()
+            assert psutil.Process(peer.pid).environ()["MALLOC_TRIM_THRESHOLD_"] == str(2**25)
         finally:
             peer.kill()

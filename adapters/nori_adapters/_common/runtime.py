@@ -24,10 +24,7 @@ def choose_device(name: str) -> torch.device:
         device = torch.device(present[0] if name == "auto" else name.lower())
     except RuntimeError:
         raise BusError("bad_setting", f"device={printable(name)} is not auto, cpu, mps or cuda[:N]") from None
-    if device.type in counts:
-        usable = (device.index or 0) < counts[device.type]
-    else:
-        usable = device.type == _accelerator()
+    usable = (device.index or 0) < counts[device.type] if device.type in counts else device.type == _accelerator()
     if not usable:
         raise BusError("bad_setting", f"device={printable(name)} is not available; torch sees {listing(present)}")
     if device.type == "cuda":  # for the rest of the loading, in which libraries take "cuda" for the current device
