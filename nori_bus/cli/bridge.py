@@ -2,7 +2,7 @@
 
 import click
 
-from nori_bus.cli.main import EntryPointGroup
+from nori_bus.cli.groups import EntryPointGroup
 
 
 @click.group(cls=EntryPointGroup, entry_point_group="nori_bus.bridges")

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from nori_bus.cli.groups import Group
 from nori_bus.keys.access import ROLES
 from nori_bus.process.flags import PATH, json_option
 from nori_bus.wire.addresses import default_keys
@@ -21,7 +22,7 @@ _folder_before_name = click.argument("folder", metavar="[DIR]", type=PATH, nargs
 _optional_folder = click.argument("folder", metavar="[DIR]", type=PATH, default=default_keys)
 
 
-@click.group()
+@click.group(cls=Group)
 def keys() -> None:
     """Make a node's keys, and choose who may connect."""
 
@@ -40,7 +41,12 @@ def init(folder: Path) -> None:
 @keys.command()
 @_folder_before_name
 @click.argument("name")
-@click.option("--role", type=click.Choice(ROLES, case_sensitive=False), required=True)
+@click.option(
+    "--role",
+    type=click.Choice(ROLES, case_sensitive=False),
+    required=True,
+    help="What the key may do; see docs/keys.md.",
+)
 @click.option("--out", "bundle", type=PATH, metavar="BUNDLE", help="The folder to make, and copy to the client.")
 @click.option("--robot", "robots", multiple=True, metavar="ROBOT", help="Grant a service this robot's topics and task.")
 @click.option("--public-key", metavar="FILE_OR_KEY", help="The client's own key, whose secret never leaves it.")

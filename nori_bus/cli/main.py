@@ -2,48 +2,30 @@
 
 import logging
 import sys
-from importlib.metadata import entry_points
-from typing import Any
 
 import click
 
+from nori_bus.cli.groups import EntryPointGroup
 from nori_bus.cli.logs import logs_json, start_logging
 from nori_bus.errors import BusError, printable
 from nori_bus.process.stderr import spool_stderr
 
-
-class EntryPointGroup(click.Group):
-    """A group whose commands are imported only when they are run or listed."""
-
-    def __init__(self, *args: Any, entry_point_group: str, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._entry_point_group = entry_point_group
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(entry_points(group=self._entry_point_group).names)
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for entry_point in entry_points(group=self._entry_point_group, name=cmd_name):
-            try:
-                command: click.Command = entry_point.load()
-            except ImportError as error:  # one broken plug-in must not take `--help` with it
-                return _broken_command(cmd_name, error)
-            return command
-        return None
-
-
-def _broken_command(name: str, error: ImportError) -> click.Command:
-    def fail() -> None:
-        raise BusError("missing_extra", f"the command {name} cannot be imported: {error}")
-
-    settings = {"ignore_unknown_options": True, "allow_extra_args": True}
-    return click.Command(name, settings, fail, help="(cannot be imported)")
+_JOBS = {
+    "Try it": ("demo",),
+    "Serve a policy": ("inspect", "node", "policy", "keys", "launch"),
+    "Drive a robot": ("robot", "stop", "resume", "task"),
+    "See what is going on": ("status", "top", "doctor", "topic", "view", "act", "ask"),
+    "Record and test offline": ("record", "import", "info", "cut", "recover", "replay"),
+    "Evaluate and retrain": ("results", "report", "export"),
+    "Serve other clients": ("bridge", "serve"),
+}
 
 
 @click.group(
     "nori-bus",
     cls=EntryPointGroup,
     entry_point_group="nori_bus.commands",
+    jobs=_JOBS,
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 110},
 )
 @click.version_option(package_name="nori-bus")
@@ -53,9 +35,10 @@ def _broken_command(name: str, error: ImportError) -> click.Command:
     default="text",
     envvar="NORI_BUS_LOG_FORMAT",
     show_envvar=True,
+    help="How log lines are written to standard error.",
 )
 def cli(log_format: str) -> None:
-    """A ZeroMQ policy node for robots. Try `nori-bus demo`."""
+    """A ZeroMQ policy node for robots. `nori-bus COMMAND --help` explains each command."""
     start_logging(log_format)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from nori_bus.cli.groups import Group
 from nori_bus.errors import BusError, listing
 from nori_bus.process.flags import POSITIVE, client_options, json_option, stacked
 from nori_bus.process.signals import until_interrupted
@@ -24,7 +25,7 @@ _measuring_options = stacked(
 )
 
 
-@click.group()
+@click.group(cls=Group)
 def topic() -> None:
     """List topics, print their messages, and measure them.
 

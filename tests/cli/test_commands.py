@@ -90,6 +90,6 @@ def test_help_loads_every_command_and_no_heavy_library(group):
         [sys.executable, "-X", "importtime", "-m", "nori_bus", *group, "-h"], capture_output=True, text=True
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "Commands:" in done.stdout
+    assert ("Commands:" if group else "Serve a policy:") in done.stdout
     assert "cannot be imported" not in done.stdout
     assert not imported & {"numpy", "zmq", "PIL", "torch", "uvicorn", "mcap"}
