@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from nori_bus.process.flags import client_options as client_options
     from nori_bus.robot.driver import Driver as Driver
     from nori_bus.robot.driver import Reading as Reading
+    from nori_bus.wire.depth import Depth as Depth
     from nori_bus.wire.images import Image as Image
     from nori_bus.wire.messages import Call as Call
     from nori_bus.wire.messages import CallRecord as CallRecord
@@ -47,6 +48,7 @@ _HOMES = {
     "Chunk": "wire.messages",
     "Client": "client.client",
     "Continuation": "wire.messages",
+    "Depth": "wire.depth",
     "Description": "wire.messages",
     "Driver": "robot.driver",
     "Failure": "wire.messages",

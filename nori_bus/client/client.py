@@ -15,7 +15,7 @@ from nori_bus.client.caller import AnswerT, Caller
 from nori_bus.client.connection import Destination
 from nori_bus.client.control import Control
 from nori_bus.client.deadline import Deadline
-from nori_bus.client.inputs import ImagesLike, StateLike, to_inputs, to_state
+from nori_bus.client.inputs import DepthsLike, ImagesLike, PastStep, StateLike, to_inputs, to_state
 from nori_bus.client.latch import Latch
 from nori_bus.client.link import Link
 from nori_bus.client.publisher import Publisher
@@ -27,6 +27,7 @@ from nori_bus.keys.folder import Credentials
 from nori_bus.wire import addresses, topics
 from nori_bus.wire import messages as m
 from nori_bus.wire.codec import UNDERSTOOD
+from nori_bus.wire.depth import Depth, DepthEncoding, DepthLike
 from nori_bus.wire.images import JPEG_QUALITY, Encoding, Image, ImageLike, shrunk
 from nori_bus.wire.limits import MAX_TIMEOUT_S
 from nori_bus.wire.meta import Meta
@@ -174,6 +175,14 @@ class Client:
         image = image if max_side_px is None else shrunk(image, max_side_px)
         return self._publish(topic, captured_s, image=Image.of(image, encoding, quality))
 
+    def publish_depth(
+        self, camera: str, millimetres: DepthLike, *, encoding: DepthEncoding = "png", captured_s: float | None = None
+    ) -> int:
+        """A (height, width) uint16 array, where 0 is no reading, or a 16-bit PNG's bytes. Nothing is lost."""
+        captured_s = time.monotonic() if captured_s is None else captured_s
+        topic = topics.depth_topic(self.robot, topics.check_name(camera, "camera"))
+        return self._publish(topic, captured_s, depth=Depth.of(millimetres, encoding))
+
     def publish_state(self, state: StateLike, *, topic: str = "state", captured_s: float | None = None) -> int:
         """Values by name, or a vector in the policy's order. `topic` may also be `state/<name>`."""
         return self._publish(f"{self.robot}/{topic}", captured_s, state=to_state(state))
@@ -229,7 +238,8 @@ class Client:
         *,
         images: ImagesLike | None = None,
         state: StateLike | None = None,
-        past: Sequence[tuple[ImagesLike | None, StateLike | None]] = (),
+        depths: DepthsLike | None = None,
+        past: Sequence[PastStep] = (),
         encoding: Encoding = "jpeg",
         seed: int | None = None,
         num_steps: int | None = None,
@@ -241,9 +251,9 @@ class Client:
         timeout_s: float = 10.0,
         policy: str | None = None,
     ) -> m.Chunk:
-        """The next chunk. Images or state that are not given come from this robot's topics."""
+        """The next chunk. Images, state or depths that are not given come from this robot's topics."""
         deadline = Deadline(timeout_s)
-        now = to_inputs(images, state, encoding)
+        now = to_inputs(images, state, encoding, depths)
         call = m.Call(
             policy=self._named(policy),
             timeout_s=timeout_s,
@@ -254,7 +264,8 @@ class Client:
             continuation=continuation,
             images=now.images,
             state=now.state,
-            past=[to_inputs(past_images, past_state, encoding) for past_images, past_state in past],
+            depths=now.depths,
+            past=[to_inputs(step[0], step[1], encoding, *step[2:]) for step in past],
             cameras=dict(cameras or {}),
             state_topic=state_topic,
         )

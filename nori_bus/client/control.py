@@ -33,6 +33,7 @@ class Control(Channel):
         self.refusal: BusError | None = None  # of the policy; orders still come through
         self.clock = ClockOffset()
         self.has_orders = False
+        self.node_understands: tuple[str, ...] = ()  # known by the time that the clock is
         self._pongs = 0
         self._described: tuple[str, str] | None = None  # the status and meta that were last asked about
         self._ping_sent_s: float | None = None
@@ -56,6 +57,7 @@ class Control(Channel):
         match message:
             case Pong() if self._ping_sent_s is not None:
                 self.clock.add(self._ping_sent_s, message.now_s, now_s)
+                self.node_understands = message.understands
                 self._pongs += 1
                 self._ping_sent_s = None
                 self._ping_due_s = now_s + (_PING_INTERVAL_S if self._pongs >= _QUICK_FIRST_PINGS else 0.0)

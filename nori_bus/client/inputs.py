@@ -7,12 +7,15 @@ from numpy.typing import ArrayLike
 
 from nori_bus.errors import BusError
 from nori_bus.wire.arrays import as_floats
+from nori_bus.wire.depth import Depth, DepthLike
 from nori_bus.wire.images import Encoding, Image, ImageLike
 from nori_bus.wire.limits import MAX_NAME_CHARS
 from nori_bus.wire.messages import Inputs, State
 
 StateLike = Mapping[str, float] | ArrayLike
 ImagesLike = Mapping[str, ImageLike] | Sequence[ImageLike]
+DepthsLike = Mapping[str, DepthLike]
+PastStep = tuple[ImagesLike | None, StateLike | None] | tuple[ImagesLike | None, StateLike | None, DepthsLike | None]
 
 
 def to_state(state: StateLike) -> State:
@@ -27,8 +30,19 @@ def to_state(state: StateLike) -> State:
     return State(values=as_floats(list(state.values()), "state"), names=tuple(state))
 
 
-def to_inputs(images: ImagesLike | None, state: StateLike | None, encoding: Encoding) -> Inputs:
+def to_depth(depth: DepthLike, encoding: Encoding) -> Depth:
+    """Depth that goes with images is compressed if they are, but without loss."""
+    return Depth.of(depth, "raw" if encoding == "raw" else "png")
+
+
+def to_inputs(
+    images: ImagesLike | None, state: StateLike | None, encoding: Encoding, depths: DepthsLike | None = None
+) -> Inputs:
     inputs = Inputs(state=None if state is None else to_state(state))
+    if isinstance(depths, Mapping):
+        inputs.depths = {name: to_depth(depth, encoding) for name, depth in depths.items()}
+    elif depths is not None:
+        raise BusError("bad_input", f"depths must be a dict by camera name, not a {type(depths).__name__}")
     if isinstance(images, Mapping):
         inputs.images = {name: _borrowed(image, encoding) for name, image in images.items()}
     elif isinstance(images, list | tuple):

@@ -13,11 +13,11 @@ from nori_bus.client.connection import MAX_QUEUED_MESSAGES
 from nori_bus.client.control import Control
 from nori_bus.client.flow import Flow
 from nori_bus.client.link import Channel
-from nori_bus.errors import BusError, printable
+from nori_bus.errors import BusError, listing, printable
 from nori_bus.process.throttle import Throttle
 from nori_bus.wire import codec, topics
-from nori_bus.wire.images import Image
-from nori_bus.wire.messages import Ack, Failure, Message, Pong, State
+from nori_bus.wire.depth import UNDERSTANDS_DEPTH
+from nori_bus.wire.messages import Ack, Failure, Message, Pong
 from nori_bus.wire.outbox import Outbox
 from nori_bus.wire.sensors import sensor_of
 
@@ -42,29 +42,20 @@ class Publisher(Channel):
         self._marks: dict[str, int] = {}
         self._marked_s: dict[str, float] = {}
         self._progress_s = 0.0
+        self._warned_of_depth = False
         self._warnings = Throttle(_WARNING_INTERVAL_S)
 
-    def put(
-        self,
-        topic: str,
-        captured_s: float | None,
-        *,
-        image: Image | None = None,
-        state: State | None = None,
-        data: Any = None,
-    ) -> int:
-        """Returns the message's sequence number."""
+    def put(self, topic: str, captured_s: float | None, **content: Any) -> int:
+        """`content` is one field of a message. Returns its sequence number."""
         now_s = time.monotonic()
         captured_s = now_s if captured_s is None else float(captured_s)
         if not -1e12 < captured_s < now_s + 1.0:
             raise BusError("bad_input", f"captured_s is {captured_s}; use time.monotonic(), which is now {now_s:.0f}")
-        message = Message(
-            topic=topic, sender=self.sender, seq=0, captured_s=captured_s, image=image, state=state, data=data
-        )
+        message = Message(topic=topic, sender=self.sender, seq=0, captured_s=captured_s, **content)
         topics.check_published(message)
         frames = codec.encode(message)
         codec.check_size(frames)
-        if data is not None:  # a copy, so that the caller may go on changing its own
+        if message.data is not None:  # a copy, so that the caller may go on changing its own
             message = codec.decode_at_node(frames)  # type: ignore[assignment]
         with self._lock:
             message.seq = self._last_seq[topic] = self._last_seq.get(topic, 0) + 1
@@ -90,7 +81,7 @@ class Publisher(Channel):
             return not self._outbox
 
     def on_up(self, now_s: float) -> None:
-        self._flow = None
+        self._flow, self._warned_of_depth = None, False
         with self._lock:
             self._outbox.start_over(now_s - _BACKLOG_KEPT_S)
 
@@ -100,11 +91,17 @@ class Publisher(Channel):
             return
         self._flow = self._flow or Flow(self._outbox, round_trip_s)
         with self._lock:
+            # An older node would pass depth on as a message with nothing in it.
+            takes_depth = UNDERSTANDS_DEPTH in self._control.node_understands
+            unsent = () if takes_depth else self._outbox.drop(lambda message: message.depth is not None)
             if not self._outbox.awaited_acks:
                 self._progress_s = now_s
             messages, self.due_s = self._flow.take(now_s, offset_s), self._flow.due_s(now_s)
         for message in messages:
             self.send(replace(message, offset_s=offset_s) if isinstance(message, Message) else message)
+        if unsent and not self._warned_of_depth:
+            self._warned_of_depth = True
+            log.warning("the node is too old to take depth, so %s is not sent: upgrade it", listing(unsent))
         if now_s - self._progress_s > _ACK_PATIENCE_S + self._outbox.in_flight_bytes / _SLOWEST_BYTES_PER_S:
             raise BusError("unreachable", "the node has stopped acknowledging topic messages")
 

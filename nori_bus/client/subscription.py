@@ -158,5 +158,5 @@ def _rough_bytes(message: Message) -> int:
 
 
 def _call_bytes(record: CallRecord) -> int:
-    groups = [step.images for step in record.request.steps if step.images]
+    groups = [group for step in record.request.steps for group in (step.images, step.depths) if group]
     return sum(len(image.data) for group in groups for image in (group.values() if isinstance(group, dict) else group))

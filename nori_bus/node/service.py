@@ -134,7 +134,12 @@ class Service:
                 self._exchange.acknowledge(peer, now_s)
             case m.Ping():
                 return m.Pong(
-                    id=message.id, node=self._node_id, now_s=now_s, status=self.status, meta_id=self._policy.meta_id
+                    id=message.id,
+                    node=self._node_id,
+                    now_s=now_s,
+                    status=self.status,
+                    meta_id=self._policy.meta_id,
+                    understands=codec.UNDERSTOOD_AT_NODE,
                 )
             case m.Describe():
                 return self._describe(identity, message)

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nori_bus.wire.arrays import Floats
+from nori_bus.wire.depth import Millimetres
 from nori_bus.wire.images import Image, Pixels
 from nori_bus.wire.messages import Continuation, Guidance
 from nori_bus.wire.meta import Meta
@@ -20,11 +21,13 @@ class Observation:
     # By the policy's camera names, in its order: read-only (height, width, 3) RGB at the camera's own size.
     images: Mapping[str, Pixels] = field(default_factory=dict)
     frames: Mapping[str, Image] = field(default_factory=dict)  # the same images, as they arrived
+    # One for each of `meta.depths`: read-only (height, width) uint16 millimetres, where 0 is no reading.
+    depths: Mapping[str, Millimetres] = field(default_factory=dict)
     state: Floats = field(default_factory=lambda: np.zeros(0, np.float32))  # finite, in the policy's order
     instruction: str = ""
     seed: int = 0
     options: Mapping[str, Any] = field(default_factory=dict)  # the caller's, unchecked: `num_steps` and such
-    past: Sequence["Observation"] = ()  # `meta.history - 1` earlier images and states, oldest first
+    past: Sequence["Observation"] = ()  # `meta.history - 1` earlier images, depths and states, oldest first
     continuation: Continuation | None = None  # only if `meta.supports_rtc`; never empty
     memory: dict[str, Any] = field(default_factory=dict)  # this session's own, until its next reset
     timeout_s: float = 60.0  # what is left of the caller's deadline

@@ -1,13 +1,17 @@
 """JPEGs decoded on spare cores, outside the GIL, so that the model's thread finds their pixels ready."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 from nori_bus.errors import BusError, printable
+from nori_bus.wire.depth import Depth, Millimetres
 from nori_bus.wire.images import Image, Pixels
 
 _SMALLEST_WORTH_A_THREAD_PIXELS = 2**16
+
+Values = TypeVar("Values")
 
 _pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1), "nori-bus-decoder")
 
@@ -35,13 +39,18 @@ class EarlyImage(Image):
 def decode_together(frames: Mapping[str, Image]) -> dict[str, Pixels]:
     slow = [name for name, frame in frames.items() if is_slow_to_decode(frame)]
     started = {name: EarlyImage(frames[name]) for name in slow[1:]}  # the first is this thread's
-    pixels = {}
-    for name, frame in frames.items():
-        try:
-            pixels[name] = started.get(name, frame).to_rgb()
-        except BusError as error:
-            raise BusError("bad_input", f"camera {printable(name)}: {error.message}") from None
-    return pixels
+    return {name: _decoded(name, started.get(name, frame).to_rgb) for name, frame in frames.items()}
+
+
+def decode_depths(depths: Mapping[str, Depth]) -> dict[str, Millimetres]:
+    return {name: _decoded(name, depth.to_millimetres) for name, depth in depths.items()}
+
+
+def _decoded(camera: str, decode: Callable[[], Values]) -> Values:
+    try:
+        return decode()
+    except BusError as error:
+        raise BusError("bad_input", f"camera {printable(camera)}: {error.message}") from None
 
 
 def is_slow_to_decode(image: Image) -> bool:

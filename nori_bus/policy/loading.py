@@ -85,7 +85,7 @@ def _contradiction(meta: Meta) -> str | None:
     for name, rate_hz in (("chunk_hz", meta.chunk_hz), ("history_hz", meta.history_hz)):
         if rate_hz is not None and not 0 < rate_hz < math.inf:
             return f"{name} is {rate_hz}, and must be above 0"
-    for names in (meta.joints, meta.state_names, meta.cameras):
+    for names in (meta.joints, meta.state_names, meta.cameras, meta.depths):
         if len(set(names)) != len(names):
             return f"a name appears twice in {listing(names)}"
     if not meta.abilities:

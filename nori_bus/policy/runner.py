@@ -16,7 +16,7 @@ from nori_bus.errors import BusError
 from nori_bus.policy.adapter import Adapter, Observation, Prediction
 from nori_bus.policy.arranging import arrange
 from nori_bus.policy.blank import blank_call
-from nori_bus.policy.decoding import decode_together
+from nori_bus.policy.decoding import decode_depths, decode_together
 from nori_bus.policy.health import Health
 from nori_bus.policy.outputs import checked_actions, checked_model_rows, named_error
 from nori_bus.wire import matching
@@ -174,6 +174,7 @@ class Runner:
         return {
             "images": {} if self.adapter.keep_encoded else decode_together(frames),
             "frames": frames,
+            "depths": decode_depths(step.depths) if step.depths else {},
             "state": np.zeros(0, np.float32) if step.state is None else step.state.values.copy(),
         }
 

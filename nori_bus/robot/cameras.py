@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
-from nori_bus.client.inputs import to_inputs
+from nori_bus.client.inputs import to_depth, to_inputs
 from nori_bus.errors import BusError, printable
 from nori_bus.robot.control.source import Fault, Glitch
+from nori_bus.wire.depth import Depth, DepthLike
 from nori_bus.wire.images import JPEG_QUALITY, Encoding, Image, ImageLike, shrunk
 
 _BAD_FRAME_HOLDS_S = 0.25  # unless a good one comes sooner
@@ -65,6 +66,10 @@ class Cameras:
                 "so it may be frozen"
             )
         return image
+
+    def encode_depth(self, millimetres: DepthLike) -> Depth:
+        """It is never scaled: a mean of two distances is a surface that is not there."""
+        return to_depth(millimetres, self.encoding)
 
     @contextmanager
     def blamed(self, camera: str, now_s: float) -> Iterator[None]:

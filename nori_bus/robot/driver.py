@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from nori_bus.errors import BusError, listing
 from nori_bus.plugins import DRIVERS
 from nori_bus.policy.settings import keyword_arguments
+from nori_bus.wire.depth import DepthLike
 from nori_bus.wire.images import ImageLike
 
 
@@ -17,6 +18,8 @@ class Reading:
     state: Mapping[str, float]  # every position joint, and whatever else a policy may want
     # RGB arrays or JPEG bytes, which the driver must not change afterwards. Leave out a camera with no new frame.
     images: Mapping[str, ImageLike] = field(default_factory=dict)
+    # By camera, under the same rules: uint16 arrays of millimetres, (height, width), where 0 is no reading.
+    depths: Mapping[str, DepthLike] = field(default_factory=dict)
     captured_s: Mapping[str, float] = field(default_factory=dict)  # by camera, on `time.monotonic()`; default: now
     success: bool | None = None  # how the episode ended; None while it runs, or if the robot cannot tell
     state_captured_s: float | None = None  # on `time.monotonic()`, for a robot that is read from afar; default: now

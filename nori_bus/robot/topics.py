@@ -6,7 +6,7 @@ newest frame and loses nothing else. So a call always follows the frames of its 
 
 import logging
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -15,6 +15,7 @@ from nori_bus.process.throttle import Throttle
 from nori_bus.robot.cameras import Cameras
 from nori_bus.robot.control.tick import Event, Listener, Tick
 from nori_bus.robot.sources.policy import PolicySource
+from nori_bus.wire.depth import Depth
 from nori_bus.wire.images import Image
 
 log = logging.getLogger(__name__)
@@ -46,8 +47,9 @@ class RobotTopics:
     def _publish_waiting(self) -> None:
         self._is_scheduled = False
         ticks = [self._waiting.popleft() for _ in range(len(self._waiting))]
-        newest = {camera: tick for tick in ticks for camera in tick.reading.images}
-        ticks = [self._publish_frames(tick, [name for name in newest if newest[name] is tick]) for tick in ticks]
+        newest_image = {camera: tick for tick in ticks for camera in tick.reading.images}
+        newest_depth = {camera: tick for tick in ticks for camera in tick.reading.depths}
+        ticks = [self._publish_frames(tick, _its(tick, newest_image), _its(tick, newest_depth)) for tick in ticks]
         for tick in ticks:
             with self._logging_errors(tick):
                 self._publish_state(tick)
@@ -60,15 +62,20 @@ class RobotTopics:
                 with self._logging_errors(tick):
                     recorder(tick)
 
-    def _publish_frames(self, tick: Tick, cameras: Sequence[str]) -> Tick:
+    def _publish_frames(self, tick: Tick, cameras: Sequence[str], depth_cameras: Sequence[str]) -> Tick:
         """A copy of the tick, with only the frames that were published."""
-        reading, images = tick.reading, dict[str, Image]()
+        reading, images, depths = tick.reading, dict[str, Image](), dict[str, Depth]()
         for camera in cameras:
             with self._cameras.blamed(camera, tick.now_s):
                 image = self._cameras.encode(camera, reading.images[camera], tick.sensed_s)
                 self._nodes.bus.publish_image(camera, image, captured_s=reading.captured_s.get(camera, tick.sensed_s))
                 images[camera] = image
-        return replace(tick, reading=replace(reading, images=images), events=list(tick.events))
+        for camera in depth_cameras:
+            with self._cameras.blamed(f"{camera} (depth)", tick.now_s):
+                depth = self._cameras.encode_depth(reading.depths[camera])
+                self._nodes.bus.publish_depth(camera, depth, captured_s=reading.captured_s.get(camera, tick.sensed_s))
+                depths[camera] = depth
+        return replace(tick, reading=replace(reading, images=images, depths=depths), events=list(tick.events))
 
     def _publish_state(self, tick: Tick) -> None:
         if tick.sensed_s == self._sensed_s:  # the driver gave no new reading
@@ -115,3 +122,7 @@ class RobotTopics:
         except Exception as error:
             if self._errors.allows(tick.now_s):
                 log.error("a tick was not published or recorded whole: %s", printable(str(error)))
+
+
+def _its(tick: Tick, newest: Mapping[str, Tick]) -> list[str]:
+    return [camera for camera in newest if newest[camera] is tick]

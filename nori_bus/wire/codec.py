@@ -1,4 +1,4 @@
-"""Messages to and from frames: a msgpack header, then one frame for each image.
+"""Messages to and from frames: a msgpack header, then one frame for each image or depth frame.
 
 Whatever the bytes, decoding gives a checked message or raises a BusError.
 """
@@ -15,15 +15,18 @@ from nori_bus.errors import BusError, Code, printable, suggestion
 from nori_bus.wire import limits
 from nori_bus.wire import messages as m
 from nori_bus.wire.arrays import as_floats, decode_array, encode_array
+from nori_bus.wire.depth import UNDERSTANDS_DEPTH, Depth, DepthEncoding
 from nori_bus.wire.images import Encoding, Image
-from nori_bus.wire.meta import ABILITIES
+from nori_bus.wire.meta import ABILITIES, OPTIONAL_FIELDS
 
 VERSION = 1
 # What our clients tell a node. "unknown": they pass over any other status, encoding or op.
-UNDERSTOOD = (*get_args(Encoding), "unknown")
+UNDERSTOOD = (*get_args(Encoding), "unknown", UNDERSTANDS_DEPTH)
+UNDERSTOOD_AT_NODE = (UNDERSTANDS_DEPTH,)
 
 Frame = bytes | memoryview
 
+_ENCODINGS: dict[type, tuple[str, ...]] = {Image: get_args(Encoding), Depth: get_args(DepthEncoding)}
 _OVER_A_LIMIT = re.compile(rf"Expected `\w+` (of length <= |<= {limits.MAX_TIMEOUT_S})")  # in msgspec's words
 
 _TO_NODE: dict[str, type[msgspec.Struct]] = {
@@ -79,7 +82,7 @@ def encode(message: msgspec.Struct) -> list[Frame]:
     images: list[Frame] = []
 
     def encode_other(value: object) -> object:
-        if isinstance(value, Image):
+        if isinstance(value, Image | Depth):
             images.append(value.data)
             return {
                 "encoding": value.encoding,
@@ -96,6 +99,9 @@ def encode(message: msgspec.Struct) -> list[Frame]:
     try:
         fields = msgspec.to_builtins(message, builtin_types=(bytes, memoryview), enc_hook=encode_other)
         fields.pop("ability", None)
+        for name in OPTIONAL_FIELDS if (meta := fields.get("meta")) else ():
+            if not meta[name]:
+                del meta[name]
         op = message.ability if isinstance(message, m.Call) else _OP_OF[type(message)]
         if isinstance(message, m.Request) and (policy := fields.pop("policy", None)):
             op = f"{op}@{policy}"
@@ -230,15 +236,15 @@ class _Attachments:
         self._pixels = 0
 
     def __call__(self, wanted: type, value: object) -> object:
-        if wanted is not Image:
+        if wanted not in _ENCODINGS:
             return as_floats(value, "an array")
         header = msgspec.convert(value, _ImageHeader)
-        if header.encoding not in (known := get_args(Encoding)):
+        if header.encoding not in (known := _ENCODINGS[wanted]):
             name = printable(str(header.encoding), 40)
             raise _UnknownError("bad_request", f"there is no image encoding {name}; {suggestion(name, known)}")
         if not 1 <= header.frame < len(self._frames):
             raise ValueError(f"an image names frame {header.frame}, and {len(self._frames) - 1} follow the header")
-        image = Image(header.encoding, header.height, header.width, self._frames[header.frame])
+        image = wanted(header.encoding, header.height, header.width, self._frames[header.frame])
         self._images += 1  # counted here too, since many images can name one frame
         self._pixels += image.height * image.width
         if self._images > limits.MAX_IMAGES or self._pixels > limits.MAX_MESSAGE_PIXELS:

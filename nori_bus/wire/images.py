@@ -28,12 +28,9 @@ class Image:
     __slots__ = ("data", "encoding", "height", "width")
 
     def __init__(self, encoding: Encoding, height: int, width: int, data: bytes | memoryview) -> None:
-        size = f"{width}x{height}"
-        if height < 1 or width < 1:
-            raise BusError("bad_input", f"an image cannot be {size}")
-        if height * width > MAX_IMAGE_PIXELS:
-            raise BusError("too_large", f"a {size} image is over the limit of {MAX_IMAGE_PIXELS} pixels")
+        check_size(height, width)
         if encoding == "raw" and len(data) != height * width * 3:
+            size = f"{width}x{height}"
             raise BusError("bad_input", f"a raw {size} image has {height * width * 3} bytes, not {len(data)}")
         self.encoding = encoding
         self.height = height
@@ -88,6 +85,13 @@ def shrunk(source: ImageLike, max_side_px: int) -> ImageLike:
     return np.asarray(picture.resize(size, PIL.Image.Resampling.BILINEAR))
 
 
+def check_size(height: int, width: int) -> None:
+    if height < 1 or width < 1:
+        raise BusError("bad_input", f"an image cannot be {width}x{height}")
+    if height * width > MAX_IMAGE_PIXELS:
+        raise BusError("too_large", f"a {width}x{height} image is over the limit of {MAX_IMAGE_PIXELS} pixels")
+
+
 def is_jpeg(data: bytes | memoryview) -> bool:
     return data[:3] == _JPEG_START
 
@@ -98,7 +102,9 @@ def _checked_pixels(source: object) -> Pixels:
         raise BusError(
             "bad_input",
             "an image must be JPEG bytes or a uint8 RGB array of shape (height, width, 3), "
-            f"not {pixels.dtype} of shape {pixels.shape}",
+            f"not {pixels.dtype} of shape {pixels.shape}"
+            + "; depth goes to `publish_depth`, or in `Reading.depths`"
+            * (pixels.dtype == np.uint16),
         )
     return pixels
 

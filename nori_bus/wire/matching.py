@@ -11,9 +11,12 @@ import numpy as np
 
 from nori_bus.errors import BusError, Code, listing
 from nori_bus.wire.arrays import Floats
+from nori_bus.wire.depth import Depth
 from nori_bus.wire.images import Image
 from nori_bus.wire.messages import State
 from nori_bus.wire.meta import Meta
+
+_HOW_TO_MAP = "to map them, give the node --camera POLICY_NAME=ROBOT_NAME"
 
 
 def check_ability(meta: Meta, ability: str) -> None:
@@ -32,12 +35,12 @@ def short_joint_name(name: str) -> str:
 def check_camera_map(meta: Meta, camera_map: Mapping[str, str], code: Code) -> None:
     if not camera_map:
         return
-    wanted = {short_camera_name(name) for name in meta.cameras}
+    wanted = {short_camera_name(name) for name in (*meta.cameras, *meta.depths)}
     if unknown := [name for name in camera_map if short_camera_name(name) not in wanted]:
         raise BusError(
             code,
-            f"the camera map names {listing(unknown)}, and the policy's cameras are {listing(meta.cameras)}; "
-            "the policy's name comes first",
+            f"the camera map names {listing(unknown)}, and the policy's cameras are "
+            f"{listing(dict.fromkeys(meta.cameras + meta.depths))}; the policy's name comes first",
         )
 
 
@@ -48,27 +51,54 @@ def match_cameras(
     exact = {camera: camera for camera in meta.cameras if camera in offered}
     if not camera_map and len(exact) == len(meta.cameras) >= (meta.min_images or 0):
         return exact  # the usual case, and on the path of every act
-    mapped = {short_camera_name(ours): theirs for ours, theirs in camera_map.items()}
-    by_short_name = {short_camera_name(name): name for name in offered}
-    matched, absent = {}, []
-    for camera in meta.cameras:
-        wanted = mapped.get(short_camera_name(camera), camera)
-        found = wanted if wanted in offered else by_short_name.get(short_camera_name(wanted))
-        if found is None:
-            absent.append(short_camera_name(wanted))
-        else:
-            matched[camera] = found
-    mapped_but_absent = set(absent) & {short_camera_name(name) for name in mapped.values()}
+    matched, absent = _match(meta.cameras, offered, camera_map)
+    mapped_but_absent = set(absent) & {short_camera_name(name) for name in camera_map.values()}
     if mapped_but_absent or len(matched) < (meta.min_images or 0):
         if not meta.cameras:
             raise BusError("bad_input", "the policy names no cameras, so send its images inline, as a list")
-        fix = "to map them, give the node --camera POLICY_NAME=ROBOT_NAME" if offered else "publish or send them first"
+        fix = _HOW_TO_MAP if offered else "publish or send them first"
         raise BusError(
             missing_code,
             f"no frames from camera {listing(absent)}: the policy wants {listing(meta.cameras)} and the robot "
             f"has {listing(sorted(offered))}; {fix}",
         )
     return matched
+
+
+def match_depths(
+    meta: Meta, offered: Collection[str], camera_map: Mapping[str, str], missing_code: Code
+) -> dict[str, str]:
+    """As `match_cameras`, but none may be missing. The map of a camera is that of its depth too."""
+    matched, absent = _match(meta.depths, offered, camera_map)
+    if absent:
+        fix = _HOW_TO_MAP if offered else "publish or send it first"
+        raise BusError(
+            missing_code,
+            f"no depth from camera {listing(absent)}: the policy wants the depth of {listing(meta.depths)} and the "
+            f"robot has that of {listing(sorted(offered))}; {fix}",
+        )
+    return matched
+
+
+def _match(
+    cameras: Sequence[str], offered: Collection[str], camera_map: Mapping[str, str]
+) -> tuple[dict[str, str], list[str]]:
+    """Those that are offered, and the robot's names for those that are not."""
+    mapped = {short_camera_name(ours): theirs for ours, theirs in camera_map.items()}
+    by_short_name = {short_camera_name(name): name for name in offered}
+    matched, absent = {}, []
+    for camera in cameras:
+        wanted = mapped.get(short_camera_name(camera), camera)
+        found = wanted if wanted in offered else by_short_name.get(short_camera_name(wanted))
+        if found is None:
+            absent.append(short_camera_name(wanted))
+        else:
+            matched[camera] = found
+    return matched, absent
+
+
+def name_depths(meta: Meta, depths: Mapping[str, Depth], camera_map: Mapping[str, str]) -> dict[str, Depth]:
+    return {ours: depths[theirs] for ours, theirs in match_depths(meta, depths, camera_map, "bad_input").items()}
 
 
 def name_images(

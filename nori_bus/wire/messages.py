@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 import numpy as np
+from msgspec.structs import replace
 
 from nori_bus.errors import BusError
 from nori_bus.wire import limits
+from nori_bus.wire.depth import Depth
 from nori_bus.wire.images import Image
 from nori_bus.wire.meta import Meta
 from nori_bus.wire.statistics import PolicyStatistics, RobotStatistics
@@ -50,6 +52,7 @@ class Inputs(_Fields, kw_only=True):
 
     images: dict[Name, Image] | list[Image] | None = None
     state: State | None = None
+    depths: dict[Name, Depth] | None = None  # by camera
 
 
 class Continuation(_Fields, kw_only=True):
@@ -108,7 +111,7 @@ class Stats(Inquiry, kw_only=True):
 
 
 class Call(Request, kw_only=True):
-    """`act`, or another ability. What is not inline in `images` and `state` comes from the robot's topics."""
+    """`act`, or another ability. What is not inline in `images`, `state` and `depths` comes from the robot's topics."""
 
     ability: str = "act"  # travels as the message's `op`
     policy: Name = ""  # none is the default; travels after an @ in `op`, which a node without named policies refuses
@@ -123,6 +126,7 @@ class Call(Request, kw_only=True):
 
     images: dict[Name, Image] | list[Image] | None = None
     state: State | None = None
+    depths: dict[Name, Depth] | None = None
     past: list[Inputs] = []  # oldest first
 
     cameras: dict[Name, Name] = {}  # the policy's camera -> the robot's
@@ -135,7 +139,10 @@ class Call(Request, kw_only=True):
     @property
     def steps(self) -> list[Inputs]:
         """The inline inputs, oldest first, ending with the current ones."""
-        return [*self.past, Inputs(images=self.images, state=self.state)]
+        return [*self.past, Inputs(images=self.images, state=self.state, depths=self.depths)]
+
+    def without_depth(self) -> "Call":
+        return replace(self, depths=None, past=[replace(step, depths=None) for step in self.past])
 
 
 class Reset(Request, kw_only=True):
@@ -213,6 +220,7 @@ class Pong(Answer, kw_only=True):
     now_s: Time
     status: Status
     meta_id: str = ""  # changes when any policy's description does
+    understands: tuple[str, ...] = ()  # what it takes beyond version 1's messages
 
 
 class Description(Answer, kw_only=True):
@@ -363,7 +371,7 @@ class CallRecord(_Fields, kw_only=True):
 
 
 class Message(_Fields, kw_only=True):
-    """One message on a topic. It holds one of `image`, `state`, `call` and `data`."""
+    """One message on a topic. It holds one of `image`, `state`, `depth`, `call` and `data`."""
 
     topic: str
     sender: Name  # changes at every start of the publisher
@@ -372,6 +380,7 @@ class Message(_Fields, kw_only=True):
     offset_s: Time | None = None
     image: Image | None = None
     state: State | None = None
+    depth: Depth | None = None
     call: CallRecord | None = None
     data: Any = None
     ack: bool = False  # the receiver answers with an Ack

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 ABILITIES = ("act", "point", "chat", "distribution")
+OPTIONAL_FIELDS = ("depths", "depth_sizes")  # left off the wire while they are empty
 
 
 class Meta(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,6 +22,8 @@ class Meta(msgspec.Struct, frozen=True, kw_only=True):
     min_images: int | None = None  # default: one per camera
     max_images: int | None = None  # default: one per camera
     image_sizes: dict[str, tuple[int, int]] = {}  # camera -> (height, width) in training; used to warm up
+    depths: tuple[str, ...] = ()  # the cameras whose depth it takes; every call needs all of them
+    depth_sizes: dict[str, tuple[int, int]] = {}  # as `image_sizes`
 
     state_dim: int | None = None  # 0 takes no state; default: one per state name, else `dof`
     min_state_dim: int | None = None  # default: `state_dim`; lower only if the adapter pads

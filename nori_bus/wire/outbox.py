@@ -6,7 +6,7 @@ and its place in the line.
 """
 
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import count
 from typing import NamedTuple
 
@@ -67,6 +67,13 @@ class Outbox:
             self._drop_topic(next(iter(self._held)))
         while self._held_bytes > max(MAX_HELD_BYTES, size_bytes):
             self._pop(max(self._held, key=lambda topic: len(self._held[topic]) * self._held[topic][0].size_bytes))
+
+    def drop(self, is_unwanted: Callable[[Message], bool]) -> list[str]:
+        """Empties each topic whose oldest message is unwanted, and returns those topics."""
+        topics = [topic for topic, queue in self._held.items() if is_unwanted(queue[0].message)]
+        for topic in topics:
+            self._drop_topic(topic)
+        return topics
 
     def take(self) -> list[Message]:
         """What may be sent now, oldest first. It counts as in flight from here on."""

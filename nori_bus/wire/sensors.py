@@ -15,6 +15,7 @@ class Sensor(NamedTuple):
     rule: str  # for the sender of one that is out of place
     size_bytes: Callable[[Any], int]
     shape: Callable[[Any], dict[str, Any]]  # fields of TopicStatistics
+    shares_its_topics: bool = False  # with plain data, which programs could publish there before it had them
 
 
 CAMERA = Sensor(
@@ -36,7 +37,16 @@ STATE = Sensor(
         "state_names": state.names if len(state.values) <= _MAX_NAMES_REPORTED else None,
     },
 )
-SENSORS = (CAMERA, STATE)
+DEPTH = Sensor(
+    word="depth",
+    field="depth",
+    is_frame=True,
+    rule="depth goes on <robot>/depth/<name>",
+    size_bytes=lambda depth: len(depth.data),
+    shape=lambda depth: {"depth": (depth.encoding, depth.height, depth.width)},
+    shares_its_topics=True,
+)
+SENSORS = (CAMERA, STATE, DEPTH)
 
 
 def sensor_of(message: Message) -> Sensor | None:

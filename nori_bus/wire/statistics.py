@@ -13,6 +13,7 @@ class TopicStatistics(msgspec.Struct, kw_only=True):
     image: tuple[str, int, int] | None = None  # encoding, height, width
     state_width: int | None = None
     state_names: tuple[str, ...] | None = None
+    depth: tuple[str, int, int] | None = None  # as `image`
 
 
 class RobotStatistics(msgspec.Struct, kw_only=True):

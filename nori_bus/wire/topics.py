@@ -1,4 +1,4 @@
-"""Topic names: `<robot>/camera/<name>`, `<robot>/state`, `<robot>/calls`, and any other `<robot>/...`."""
+"""Topic names: `<robot>/camera/<name>`, `<robot>/depth/<name>`, `<robot>/state`, `<robot>/calls`, and any other."""
 
 import re
 from collections.abc import Iterable
@@ -44,9 +44,11 @@ def check_published(message: Message) -> None:
     if kind == "calls" or message.call is not None:
         raise BusError("forbidden", "only the node publishes calls")
     for sensor in SENSORS:
-        is_its_topic = kind == sensor.word
+        is_its_topic, is_absent = kind == sensor.word, getattr(message, sensor.field) is None
+        if is_absent and sensor.shares_its_topics:
+            continue
         is_unnamed = is_its_topic and sensor.is_frame and len(rest) != 1
-        if is_unnamed or is_its_topic == (getattr(message, sensor.field) is None):
+        if is_unnamed or is_its_topic == is_absent:
             raise BusError("bad_request", f"{topic}: {sensor.rule}")
 
 
@@ -60,6 +62,10 @@ def robot_of(topic: str) -> str:
 
 def camera_topic(robot: str, camera: str) -> str:
     return f"{robot}/camera/{camera}"
+
+
+def depth_topic(robot: str, camera: str) -> str:
+    return f"{robot}/depth/{camera}"
 
 
 def matches(topic: str, patterns: Iterable[str]) -> bool:

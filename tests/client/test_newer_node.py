@@ -89,4 +89,4 @@ def test_an_unknown_encoding_is_acknowledged_and_passed_over(node, bus):
         assert subscription.get(20).topic == "arm/camera/raw"
         eventually(lambda: sum(request["op"] == "ack" for request in node.requests) >= 2)
     asked = [request for request in node.requests if request["op"] != "ack"]
-    assert all(request["understands"] == ["jpeg", "raw", "unknown"] for request in asked)
+    assert all(request["understands"] == ["jpeg", "raw", "unknown", "depth"] for request in asked)

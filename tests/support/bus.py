@@ -105,3 +105,10 @@ def free_port():
 
 def solid(colour=(128, 128, 128), height=24, width=32):
     return np.full((height, width, 3), colour, np.uint8)
+
+
+def rough_depth(seed=0, height=24, width=32):
+    """Millimetres that no lossy step would keep: noise over the whole range, with both of its ends."""
+    values = np.random.default_rng(seed).integers(0, 2**16, (height, width), np.uint16)
+    values[0, :2] = 0, 65535
+    return values

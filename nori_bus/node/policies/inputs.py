@@ -3,7 +3,7 @@
 Age counts from capture, on the node's clock. A message that waited in a buffer is as old as it really is.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from operator import attrgetter
 
@@ -15,7 +15,7 @@ from nori_bus.policy.arranging import arrange
 from nori_bus.wire import matching
 from nori_bus.wire.messages import Call, Inputs, Message, Source
 from nori_bus.wire.meta import Meta
-from nori_bus.wire.topics import camera_topic
+from nori_bus.wire.topics import camera_topic, depth_topic
 
 _FUTURE_TOLERANCE_S = 0.1  # what a clock offset's estimate may be out by
 _HISTORY_TOLERANCE_STEPS = 0.6
@@ -25,10 +25,12 @@ _AGE = attrgetter("age_s")
 class Wanted:
     """The topics that one call reads."""
 
-    def __init__(self, cameras: Mapping[str, str] = {}, state: str | None = None) -> None:
-        self.cameras = cameras  # the policy's camera -> topic
+    def __init__(
+        self, cameras: Mapping[str, str] = {}, state: str | None = None, depths: Mapping[str, str] = {}
+    ) -> None:
+        self.cameras, self.depths = cameras, depths  # the policy's camera -> topic
         self.state = state
-        self.topics = [*dict.fromkeys(cameras.values()), *([state] if state else [])]
+        self.topics = [*dict.fromkeys([*cameras.values(), *depths.values()]), *([state] if state else [])]
 
 
 @dataclass
@@ -51,20 +53,25 @@ class InputPicker:
         if call.ability != "act":
             return Wanted({ours: camera_topic(robot, theirs) for ours, theirs in call.cameras.items()}, None)
         matching.check_camera_map(self.meta, call.cameras, "bad_input")
-        cameras = {}
+        cameras, depths = {}, {}
         if call.images is None:
-            prefix = camera_topic(robot, "")
-            known = [*(stored := self.store.topics(robot))]
-            known += [name for name in call.marks if name not in stored and self._is_on_its_way(name, call)]
-            offered = {topic.removeprefix(prefix) for topic in known if topic.startswith(prefix)}
-            matched = matching.match_cameras(self.meta, offered, self._camera_map_of(call), "missing_input")
-            cameras = {ours: prefix + theirs for ours, theirs in matched.items()}
+            cameras = self._matched(call, robot, camera_topic(robot, ""), matching.match_cameras)
+        if call.depths is None and self.meta.depths:
+            depths = self._matched(call, robot, depth_topic(robot, ""), matching.match_depths)
         reads_state = call.state is None and self.meta.state_dim
-        return Wanted(cameras, f"{robot}/{call.state_topic}" if reads_state else None)
+        return Wanted(cameras, f"{robot}/{call.state_topic}" if reads_state else None, depths)
+
+    def _matched(self, call: Call, robot: str, prefix: str, match: Callable[..., dict[str, str]]) -> dict[str, str]:
+        known = [*(stored := self.store.topics(robot))]
+        known += [name for name in call.marks if name not in stored and self._is_on_its_way(name, call)]
+        offered = {topic.removeprefix(prefix) for topic in known if topic.startswith(prefix)}
+        matched = match(self.meta, offered, self._camera_map_of(call), "missing_input")
+        return {ours: prefix + theirs for ours, theirs in matched.items()}
 
     def arrange(self, call: Call, wanted: Wanted) -> Call:
         """A call from `pick`, as the model will see it. A camera map is applied once only."""
-        return arrange(self.meta, call, {} if wanted.cameras else self._camera_map_of(call))
+        camera_map = self._camera_map_of(call)
+        return arrange(self.meta, call, {} if wanted.cameras else camera_map, {} if wanted.depths else camera_map)
 
     def _camera_map_of(self, call: Call) -> Mapping[str, str]:
         """The node's camera map, overruled by the call's own."""
@@ -94,7 +101,8 @@ class InputPicker:
         self._check_freshness(sources, transit_s)
         now = _inputs(wanted, newest)
         past = self._past(call, wanted, topics, reset_s) if call.ability == "act" and self.meta.history > 1 else []
-        return replace(call, images=now.images or call.images, state=now.state or call.state, past=past), sources
+        images, state, depths = now.images or call.images, now.state or call.state, now.depths or call.depths
+        return replace(call, images=images, state=state, depths=depths, past=past), sources
 
     def _is_on_its_way(self, topic: str, call: Call) -> bool:
         return self.store.is_on_its_way(topic, call.sender, call.marks[topic])
@@ -155,21 +163,23 @@ class InputPicker:
     def _past(self, call: Call, wanted: Wanted, topics: Mapping[str, Topic], reset_s: float) -> list[Inputs]:
         """What the caller sent of the earlier steps stands, and the topics supply the rest."""
         if not call.past:
-            is_all_from_topics = call.images is None and call.state is None
+            is_all_from_topics = call.images is None and call.state is None and call.depths is None
             return [_inputs(wanted, step) for step in self._history(topics, reset_s)] if is_all_from_topics else []
         steps: list[Inputs] = []
         history = None
         for given in call.past[: -self.meta.history : -1]:
-            images, state = given.images, given.state
+            images, state, depths = given.images, given.state, given.depths
             if images and wanted.cameras:  # under the policy's names, as the newest frames are
                 images = matching.name_images(self.meta, images, self._camera_map_of(call))
-            if (wanted.cameras and not images) or (wanted.state and not state):
+            if depths and wanted.depths:
+                depths = matching.name_depths(self.meta, depths, self._camera_map_of(call))
+            if (wanted.cameras and not images) or (wanted.state and not state) or (wanted.depths and not depths):
                 history = self._history(topics, reset_s) if history is None else history
                 if len(history) <= len(steps):
                     break
                 stored = _inputs(wanted, history[-1 - len(steps)])
-                images, state = images or stored.images, state or stored.state
-            steps.insert(0, Inputs(images=images, state=state))
+                images, state, depths = images or stored.images, state or stored.state, depths or stored.depths
+            steps.insert(0, Inputs(images=images, state=state, depths=depths))
         return steps
 
     def _history(self, topics: Mapping[str, Topic], reset_s: float) -> list[dict[str, Message]]:
@@ -197,4 +207,5 @@ def _inputs(wanted: Wanted, messages: Mapping[str, Message]) -> Inputs:
     return Inputs(
         images={ours: image for ours, name in wanted.cameras.items() if (image := messages[name].image)},
         state=messages[wanted.state].state if wanted.state else None,
+        depths={ours: depth for ours, name in wanted.depths.items() if (depth := messages[name].depth)} or None,
     )

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from nori_bus.errors import BusError
 from nori_bus.keys.access import Identity
 from nori_bus.node.transport.sockets import Peer, Transport
 from nori_bus.wire import topics
+from nori_bus.wire.depth import UNDERSTANDS_DEPTH
 from nori_bus.wire.messages import Message, Subscribe
 from nori_bus.wire.outbox import Outbox
 
@@ -17,7 +20,7 @@ _FIRST_ENCODINGS = ("jpeg", "raw")  # all that a client which names none can rea
 @dataclass
 class _Subscriber:
     patterns: list[str]
-    encodings: tuple[str, ...]
+    understands: tuple[str, ...]
     outbox: Outbox
     heard_s: float
 
@@ -39,8 +42,8 @@ class Exchange:
         self.drop_lapsed(now_s)
         if sum(other.public_key == peer.public_key for other in self._subscribers) >= MAX_SUBSCRIPTIONS_PER_KEY:
             raise BusError("busy", f"key {identity.name} is at its limit of {MAX_SUBSCRIPTIONS_PER_KEY} subscriptions")
-        encodings = request.understands or _FIRST_ENCODINGS
-        self._subscribers[peer] = _Subscriber(request.topics, encodings, Outbox(request.window_bytes), now_s)
+        understands = request.understands or _FIRST_ENCODINGS
+        self._subscribers[peer] = _Subscriber(request.topics, understands, Outbox(request.window_bytes), now_s)
 
     def acknowledge(self, peer: Peer, now_s: float) -> None:
         if subscriber := self._subscribers.get(peer):
@@ -53,9 +56,8 @@ class Exchange:
 
     def publish(self, message: Message, size_bytes: int) -> None:
         for peer, subscriber in list(self._subscribers.items()):
-            can_read_it = not message.image or message.image.encoding in subscriber.encodings
-            if can_read_it and self._wants(peer, subscriber, message.topic):
-                subscriber.outbox.put(message, size_bytes)
+            if self._wants(peer, subscriber, message.topic) and (part := _understood(message, subscriber.understands)):
+                subscriber.outbox.put(part, size_bytes)
                 self._flush(peer, subscriber)
 
     def drop_lapsed(self, now_s: float) -> None:
@@ -81,3 +83,14 @@ class Exchange:
             if not (self._may_read(peer, message.topic) and self._transport.send(peer, message)):
                 del self._subscribers[peer]
                 return
+
+
+def _understood(message: Message, understands: tuple[str, ...]) -> Message | None:
+    """As much of it as such a subscriber can read."""
+    if message.image:
+        return message if message.image.encoding in understands else None
+    if UNDERSTANDS_DEPTH in understands:
+        return message
+    if message.call and any(step.depths for step in message.call.request.steps):
+        return replace(message, call=replace(message.call, request=message.call.request.without_depth()))
+    return None if message.depth else message

@@ -132,7 +132,7 @@ def _match(wanted: Sequence[str], offered: Collection[str], arm: Arm, verb: str)
 def _cameras(meta: Meta, body: Body, arm: Arm) -> dict[str, str]:
     """Only what differs by name. The node matches the rest, since it also knows cameras that others publish."""
     check_camera_map(meta, arm.cameras, "bad_setting")
-    own = {name: f"{arm.name}_{name}" for name in map(short_camera_name, meta.cameras) if arm.name}
+    own = {name: f"{arm.name}_{name}" for name in map(short_camera_name, meta.cameras + meta.depths) if arm.name}
     mapped = {short_camera_name(ours): theirs for ours, theirs in arm.cameras.items()}
     return {ours: theirs for ours, theirs in own.items() if theirs in body.cameras} | mapped
 

@@ -57,7 +57,8 @@ class Hardware:
         given = self._call("observe", self._timeout_s)
         try:
             state = {name: float(value) for name, value in given.state.items()}
-            reading: Reading = replace(given, state=state, images=dict(given.images), captured_s=dict(given.captured_s))
+            images, depths, captured_s = dict(given.images), dict(given.depths), dict(given.captured_s)
+            reading: Reading = replace(given, state=state, images=images, depths=depths, captured_s=captured_s)
             age_s = 0.0 if reading.state_captured_s is None else self.clock() - reading.state_captured_s
             if state.keys() != self.reading.state.keys():
                 to_state(state)  # refuses names that could not be published

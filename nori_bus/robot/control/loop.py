@@ -132,7 +132,7 @@ class Loop:
 
     def _repeat(self) -> Tick:
         """A tick with the last reading, which is no newer for it."""
-        reading = replace(self._hardware.reading, images={}, success=None)
+        reading = replace(self._hardware.reading, images={}, depths={}, success=None)
         return Tick(self.clock(), self._hardware.sensed_s, reading, self.episode, self._units)
 
     def _obey(self, tick: Tick) -> None:
