@@ -35,6 +35,8 @@ class Driver:
 
     joints: tuple[str, ...] = ()  # what can be commanded; `elbow.pos` and `elbow` are one name to a policy
     velocity_joints: tuple[str, ...] = ()  # those of `joints` that are not positions, and are zero at rest
+    action_kinds: Mapping[str, str] = {}  # joint, or "*" for the others -> absolute, delta or velocity
+    rotations: Mapping[str, str] = {}  # "yaw" -> "radians" if it wraps, "wx+wy+wz" -> "vector": see docs/actions.md
     cameras: tuple[str, ...] = ()
     units: str | None = None  # checked against the policy's and the profile's, if they state theirs
     rate_hz: float = 30.0  # the default of --rate-hz
