@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from nori_bus.policy.adapter import Observation as Observation
     from nori_bus.policy.adapter import Prediction as Prediction
     from nori_bus.process.flags import client_options as client_options
+    from nori_bus.robot.controls import Controls as Controls
+    from nori_bus.robot.controls import RobotStatus as RobotStatus
     from nori_bus.robot.driver import Driver as Driver
     from nori_bus.robot.driver import Reading as Reading
     from nori_bus.wire.depth import Depth as Depth
@@ -49,6 +51,7 @@ _HOMES = {
     "Client": "client.client",
     "Continuation": "wire.messages",
     "Depth": "wire.depth",
+    "Controls": "robot.controls",
     "Description": "wire.messages",
     "Driver": "robot.driver",
     "Failure": "wire.messages",
@@ -65,6 +68,7 @@ _HOMES = {
     "Receipt": "wire.messages",
     "Result": "wire.messages",
     "RobotStatistics": "wire.statistics",
+    "RobotStatus": "robot.controls",
     "Source": "wire.messages",
     "State": "wire.messages",
     "Statistics": "wire.messages",

@@ -44,14 +44,27 @@ class Latch:
                 self._stops.resume()
         self._announce()
 
+    @property
+    def stops(self) -> tuple[Stop, ...]:
+        """All that stand. There are several if they were given to different nodes."""
+        return tuple(self._stops.standing)
+
+    @property
+    def is_held(self) -> bool:
+        """Whether a stop stands, and `confirm` was called with it."""
+        return self._confirmed in self._stops.standing
+
     def stop_here(self, reason: str) -> None:
         """Stop with or without a node, which learns of it when it can. No resume given before now ends it."""
         earlier = self.stop
         first_cause = earlier.reason if earlier and earlier.by == _HERE else printable(reason)
         self.stop = Stop(id=new_id(), by=_HERE, reason=first_cause)
 
-    def resume_here(self) -> None:
-        self.stop = None
+    def resume_here(self, stops: Iterable[Stop] | None = None) -> None:
+        """End these stops, or all that stand."""
+        with self._lock:
+            self._stops.merge((), [stop.id for stop in (self.stops if stops is None else stops)])
+        self._announce()
 
     def confirm(self, stop: Stop | None) -> None:
         """Call it after the driver has taken a tick's command, with the `stop` that the tick acted on."""

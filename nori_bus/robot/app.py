@@ -15,7 +15,7 @@ from nori_bus.process.terminal import has_terminal
 from nori_bus.robot.cameras import Cameras
 from nori_bus.robot.config.binding import Arm, Body, units_differ
 from nori_bus.robot.config.calibration import load_calibration
-from nori_bus.robot.config.profile import Profile, load_profile, shipped_profiles
+from nori_bus.robot.config.profile import Profile, drivers_profile, load_profile, shipped_profiles
 from nori_bus.robot.config.settings import Settings, parse_arms
 from nori_bus.robot.control.hardware import Hardware
 from nori_bus.robot.control.limits import Limits
@@ -23,6 +23,7 @@ from nori_bus.robot.control.loop import Loop
 from nori_bus.robot.control.report import EventLog, Report
 from nori_bus.robot.control.source import Glitch
 from nori_bus.robot.control.tick import Listener, Tick
+from nori_bus.robot.controls import Controls
 from nori_bus.robot.driver import Driver, build_driver
 from nori_bus.robot.operator import preview
 from nori_bus.robot.operator.console import Console
@@ -102,7 +103,7 @@ def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
 
 def limits_for(driver: Driver, profile: Profile | None) -> Limits:
     """For a connected driver."""
-    profile = profile or (load_profile(driver.profile) if driver.profile else None)
+    profile = profile or (drivers_profile(driver.profile) if driver.profile else None)
     if not driver.joints:
         raise BusError("bad_setting", "the driver names no joints")
     if profile is None and driver.is_real:
@@ -181,6 +182,7 @@ def _opened(settings: Settings, playback: Playback) -> Iterator[tuple[Robot, Con
         torque = stack.enter_context(_connected(hardware))
         limits, playback = limits_for(driver, profile), replace(playback, rate_hz=settings.rate_hz or driver.rate_hz)
         nodes = outputs.enter_context(closing(Nodes(clients)))
+        driver.attach(controls := Controls(nodes.latch))
         signals.enter_context(console.attached(nodes.latch))
         outputs.callback(console.restore_terminal)
         cameras = Cameras(
@@ -197,4 +199,5 @@ def _opened(settings: Settings, playback: Playback) -> Iterator[tuple[Robot, Con
         robot = build(
             hardware, limits, nodes, meta, arms, playback, cameras=cameras, listeners=[events], recorders=recorders
         )
+        robot.loop.listeners.append(controls)
         yield robot, console, torque

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from nori_bus.errors import BusError, listing
 from nori_bus.plugins import DRIVERS
 from nori_bus.policy.settings import keyword_arguments
+from nori_bus.robot.controls import Controls
 from nori_bus.wire.depth import DepthLike
 from nori_bus.wire.images import ImageLike
 
@@ -41,10 +42,13 @@ class Driver:
     units: str | None = None  # checked against the policy's and the profile's, if they state theirs
     rate_hz: float = 30.0  # the default of --rate-hz
     is_real: bool = True  # real hardware needs a profile, and waits for Enter or --start
-    profile: str | None = None  # the default of --profile: a shipped name, or a path
+    profile: str | Mapping[str, object] | None = None  # the default of --profile: a name, a path, or a file's fields
 
     def connect(self) -> None:
         """Open the hardware. Nothing may move."""
+
+    def attach(self, controls: Controls) -> None:
+        """Called after `connect`, before any motion, for a robot with its own way to give orders or show status."""
 
     def observe(self) -> Reading:
         raise NotImplementedError

@@ -1,5 +1,6 @@
 """A robot's limits, in its own units. docs/safety.md describes the file."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -53,7 +54,15 @@ def load_profile(name_or_path: str | Path) -> Profile:
     if not path.suffix and not path.exists():
         known = listing(shipped_profiles())
         raise BusError("bad_setting", f"there is no profile {printable(str(path))}: give a JSON file or one of {known}")
-    profile = files.parse(files.read_object(path, "profile"), Profile, path, "profile")
+    return _parse(files.read_object(path, "profile"), path)
+
+
+def drivers_profile(given: str | Mapping[str, object]) -> Profile:
+    return load_profile(given) if isinstance(given, str | Path) else _parse(dict(given), Path("of the driver"))
+
+
+def _parse(fields: dict[str, Any], path: Path) -> Profile:
+    profile = files.parse(fields, Profile, path, "profile")
     joints = {  # one by one, so that an error names its joint
         short_joint_name(joint): files.parse(fields, JointLimits, path, f"limits of {printable(joint)} in")
         for joint, fields in profile.joints.items()
