@@ -84,6 +84,10 @@ class GymDriver(Driver):
         self._seed = None if self._seed is None else self._seed + 1
         return True
 
+    def seed_next(self, seed: int) -> bool:
+        self._seed = seed
+        return True
+
     def close(self, *, release_torque: bool) -> None:
         if self._env is not None:
             self._env.close()

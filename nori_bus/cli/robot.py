@@ -60,6 +60,12 @@ _run_options = stacked(
     click.option("--episodes", type=click.IntRange(1), metavar="N", help="Exit after these.  [default: no end]"),
     click.option("--episode-s", type=SECONDS, help="The time limit of an episode."),
     click.option(
+        "--record",
+        type=click.Path(dir_okay=False, path_type=Path),
+        metavar="RUN.mcap",
+        help="Record the whole run in this new file, with or without a node.",
+    ),
+    click.option(
         "--flight-recorder",
         type=click.Path(file_okay=False, path_type=Path),
         metavar="DIR",
@@ -108,9 +114,9 @@ def robot(driver: str | None, mode: str, dry_run: bool, as_json: bool, **given: 
     settings = Settings(driver=driver, driver_settings=given.pop("settings"), **given)
     if dry_run:
         return _show_dry_run(app.dry_run(settings, playback), as_json)
-    summary, has_given_up = app.run(settings, playback)
+    summary, has_failed = app.run(settings, playback)
     _show_summary(summary, as_json)
-    if has_given_up:
+    if has_failed:
         sys.exit(1)
 
 

@@ -75,13 +75,13 @@ def build(
 
 
 def dry_run(settings: Settings, playback: Playback) -> list[dict[str, Any]]:
-    with _opened(settings, playback) as (robot, console, _):
-        return preview.dry_run(*robot, console)
+    with _opened(replace(settings, record=None), playback) as opened:
+        return preview.dry_run(*opened.robot, opened.console)
 
 
 def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
-    """The final report, and whether a fault cut the run short."""
-    with _opened(settings, playback) as ((loop, policy), console, torque):
+    """The final report, and whether a fault cut the run or its recording short."""
+    with _opened(settings, playback) as ((loop, policy), console, torque, run_id, recorders):
         preview.check_before_motion(loop, policy, console)
         needs_a_go = loop.driver.is_real and not settings.start
         if is_held := settings.held or (needs_a_go and not has_terminal()):
@@ -91,6 +91,7 @@ def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
             policy,
             console,
             waits_for_enter=needs_a_go and not is_held,
+            run=run_id,
             is_unattended=_is_unattended(loop.driver, settings),
         )
         log.info("the robot is ready")
@@ -98,7 +99,8 @@ def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
         with _prompt_ticks():
             torque.may_be_released = episodes.run(settings.episodes, settings.episode_s)
     successes = sum(outcome.success is True for outcome in episodes.outcomes)
-    return {"episodes": len(episodes.outcomes), "successes": successes, **loop.report.as_data()}, episodes.has_given_up
+    has_failed = episodes.has_given_up or any(getattr(recorder, "problem", None) for recorder in recorders)
+    return {"episodes": len(episodes.outcomes), "successes": successes, **loop.report.as_data()}, has_failed
 
 
 def limits_for(driver: Driver, profile: Profile | None) -> Limits:
@@ -160,8 +162,31 @@ def _connected(hardware: Hardware) -> Iterator[_Torque]:
             log.warning("torque is left on: support the arm before you cut its power")
 
 
+def _recorders(settings: Settings, bus: Client, outputs: ExitStack) -> list[Listener]:
+    """Their modules need an extra. The first client's sender serves as the run's id."""
+    recorders: list[Listener] = []
+    if settings.flight_recorder:
+        from nori_bus.recording.flight import FlightRecorder
+
+        flight = FlightRecorder(settings.flight_recorder, bus.robot, bus.sender)
+        recorders.append(outputs.enter_context(closing(flight)))
+    if settings.record:
+        from nori_bus.recording.run_recorder import RunRecorder
+
+        recorders.append(outputs.enter_context(closing(RunRecorder(settings.record, bus.robot, bus.sender))))
+    return recorders
+
+
+class _Opened(NamedTuple):
+    robot: Robot
+    console: Console
+    torque: _Torque
+    run: str  # its id
+    recorders: list[Listener]
+
+
 @contextmanager
-def _opened(settings: Settings, playback: Playback) -> Iterator[tuple[Robot, Console, _Torque]]:
+def _opened(settings: Settings, playback: Playback) -> Iterator[_Opened]:
     profile = load_profile(settings.profile) if settings.profile is not None else None
     calibration = load_calibration(settings.calibration) if settings.calibration else None
     arms = parse_arms(settings.arms, settings.task, settings.joints, settings.cameras, calibration)
@@ -172,11 +197,8 @@ def _opened(settings: Settings, playback: Playback) -> Iterator[tuple[Robot, Con
             stack.enter_context(Client(address, settings.keys, settings.robot, insecure=settings.insecure))
             for address in settings.addresses
         ]
-        outputs, recorders = stack.enter_context(ExitStack()), []  # what a hung driver must not keep from closing
-        if settings.flight_recorder:
-            from nori_bus.recording.flight import FlightRecorder
-
-            recorders.append(outputs.enter_context(closing(FlightRecorder(settings.flight_recorder, clients[0].robot))))
+        outputs = stack.enter_context(ExitStack())  # what a hung driver must not keep from closing
+        recorders = _recorders(settings, clients[0], outputs)
         stack.enter_context(hardware.watchdog.running(console.has_exit_signal, outputs.close))
         signals = stack.enter_context(ExitStack())  # taken after `connect`, which may prompt, and kept through `close`
         torque = stack.enter_context(_connected(hardware))
@@ -200,4 +222,4 @@ def _opened(settings: Settings, playback: Playback) -> Iterator[tuple[Robot, Con
             hardware, limits, nodes, meta, arms, playback, cameras=cameras, listeners=[events], recorders=recorders
         )
         robot.loop.listeners.append(controls)
-        yield robot, console, torque
+        yield _Opened(robot, console, torque, clients[0].sender, recorders)

@@ -40,6 +40,7 @@ class Driver:
     rotations: Mapping[str, str] = {}  # "yaw" -> "radians" if it wraps, "wx+wy+wz" -> "vector": see docs/actions.md
     cameras: tuple[str, ...] = ()
     units: str | None = None  # checked against the policy's and the profile's, if they state theirs
+    robot_type: str | None = None  # for exported datasets: LeRobot merges only those of one type
     rate_hz: float = 30.0  # the default of --rate-hz
     is_real: bool = True  # real hardware needs a profile, and waits for Enter or --start
     profile: str | Mapping[str, object] | None = None  # the default of --profile: a name, a path, or a file's fields
@@ -66,6 +67,10 @@ class Driver:
 
     def reset(self) -> bool:
         """Set up a new episode, as a simulator can. False has the loop move back to the start pose instead."""
+        return False
+
+    def seed_next(self, seed: int) -> bool:
+        """Have the next `reset` set up the scene of this seed, for a fair comparison. False: it has no seeds."""
         return False
 
     def close(self, *, release_torque: bool) -> None:

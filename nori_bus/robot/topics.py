@@ -99,12 +99,12 @@ class RobotTopics:
 
     def _publish_doings(self, tick: Tick) -> None:
         bus, policy = self._nodes.bus, self._policy
+        for mark in tick.marks:
+            bus.publish("episodes", mark.data, captured_s=mark.at_s)
         if tick.sent:
             bus.publish("actions", tick.sent, captured_s=tick.now_s)
             status = {
-                "motion": tick.motion,
-                "episode": tick.episode,
-                "units": tick.units,
+                **tick.status,
                 "age_s": max((tick.now_s - played.observed_s for played in tick.played.values()), default=None),
                 "max_age_s": policy.playback.max_age_s,
             }

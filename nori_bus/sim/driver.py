@@ -19,6 +19,7 @@ class SimDriver(Driver):
     units = UNITS
     is_real = False
     profile = "sim"
+    robot_type = "nori_sim"
 
     clock: Callable[[], float] = time.monotonic
     episode_type = Episode
@@ -35,6 +36,7 @@ class SimDriver(Driver):
         self._seed, self._is_drifting, self._shows_wrong_target = seed, target == "drifting", wrong_target
         self._is_endless = endless
         self._started_s: float | None = None
+        self._next_seed = seed + 1
         self.episode = self._new_episode()
 
     @property
@@ -56,8 +58,12 @@ class SimDriver(Driver):
         self.episode.apply(targets, self._elapsed_s())
 
     def reset(self) -> bool:
-        self._seed, self._started_s = self._seed + 1, None
+        self._seed, self._next_seed, self._started_s = self._next_seed, self._next_seed + 1, None
         self.episode = self._new_episode()
+        return True
+
+    def seed_next(self, seed: int) -> bool:
+        self._next_seed = seed
         return True
 
     def _new_episode(self) -> Episode:

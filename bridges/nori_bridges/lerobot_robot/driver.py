@@ -17,7 +17,7 @@ from nori_bus.errors import BusError, listing, needs_extra
 from nori_bus.robot.driver import Driver, Reading
 
 with needs_extra("lerobot"):
-    from lerobot.robots import Robot, RobotConfig, make_robot_from_config, start_episode
+    from lerobot.robots import Robot, RobotConfig, make_robot_from_config
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,8 @@ class LeRobotDriver(Driver):
         features = robot.observation_features
         self._state_names = [name for name, kind in features.items() if kind in (float, int)]
         self.cameras = tuple(name for name, shape in features.items() if isinstance(shape, tuple) and shape[2:] == (3,))
-        self.joints = tuple(robot.action_features)
+        self.joints, self.robot_type = tuple(robot.action_features), robot.name  # as `lerobot-record` writes it
+        self._seed: int | None = None
         self.is_real = config.type != "sim"
         self._frames = Frames(_parts(robot), self.cameras, stands_still=not self.is_real)
         for camera in self._frames.cameras:
@@ -101,7 +102,13 @@ class LeRobotDriver(Driver):
         return None
 
     def reset(self) -> bool:
-        start_episode(self._robot)
+        seed, self._seed = self._seed, None
+        if not self.is_real:
+            self._robot.start_episode(seed)
+        return not self.is_real
+
+    def seed_next(self, seed: int) -> bool:
+        self._seed = seed
         return not self.is_real
 
     def close(self, *, release_torque: bool) -> None:

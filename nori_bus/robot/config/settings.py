@@ -28,6 +28,7 @@ class Settings:
     held: bool
     episodes: int | None
     episode_s: float | None
+    record: Path | None
     flight_recorder: Path | None
     addresses: Sequence[str]
     keys: Path | None

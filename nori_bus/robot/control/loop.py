@@ -17,7 +17,8 @@ from nori_bus.robot.control.hardware import Hardware
 from nori_bus.robot.control.limits import Limits, Values, named
 from nori_bus.robot.control.report import Report
 from nori_bus.robot.control.source import HOLD, ActionSource, Fault, Glitch, Glitches, Targets
-from nori_bus.robot.control.tick import Event, Listener, Tick
+from nori_bus.robot.control.tick import Event, Listener, Mark, Tick
+from nori_bus.robot.driver import Reading
 
 _LONGEST_STEP_S = 0.1  # after a stall, motion goes on from where it was and does not catch up
 _SLOWEST_TICK_S = 2.0
@@ -44,12 +45,13 @@ class Loop:
         self.limits, self.latch, self.report, self.listeners = limits, latch, report, list(listeners)
         self.episode = 0
         self.save: str | None = None  # goes to the listeners with the next tick
+        self.marks: list[Mark] = []  # and so do these
         self.latches_faults = True  # otherwise `reset` ends one, unless it needs a resume
         self.start_pose: Values | None = None  # the first command
         self.is_stopped = self._has_unlatched_fault = self._is_guard_stopped = self._was_moving = False
         self._hardware, self._sources = hardware, sources
         self._period_s, self._longest_pause_s = 1 / rate_hz, max(longest_pause_s, _SLOWEST_TICK_S)
-        self._units = self.driver.units or limits.units
+        self._rate_hz, self._units = rate_hz, self.driver.units or limits.units
         self._glitches = Glitches()
         self._guard: Guard | None = None
         self._send_glitch: str | None = None
@@ -79,6 +81,7 @@ class Loop:
             targets = None if self.is_stopped else self._targets(source, tick, elapsed_s)
         except Fault as fault:
             self._fault(fault, tick)
+        tick.by = source.by if targets else "none"
         self._send(tick, targets, elapsed_s)
         return self._notify(tick)
 
@@ -120,8 +123,7 @@ class Loop:
         # On a fixed grid, so that the rate does not drift; ticks that were missed are not made up.
         self._due_s = (self._due_s if began_s - self._due_s < self._period_s / 2 else began_s) + self._period_s
         try:
-            reading = self._hardware.observe()
-            tick = Tick(self.clock(), self._hardware.sensed_s, reading, self.episode, self._units)
+            tick = self._new_tick(self._hardware.observe())
         except Glitch as glitch:
             (tick := self._repeat()).glitch = str(glitch)
         tick.save, self.save = self.save, None
@@ -132,8 +134,13 @@ class Loop:
 
     def _repeat(self) -> Tick:
         """A tick with the last reading, which is no newer for it."""
-        reading = replace(self._hardware.reading, images={}, depths={}, success=None)
-        return Tick(self.clock(), self._hardware.sensed_s, reading, self.episode, self._units)
+        return self._new_tick(replace(self._hardware.reading, images={}, depths={}, success=None))
+
+    def _new_tick(self, reading: Reading) -> Tick:
+        tick = Tick(self.clock(), self._hardware.sensed_s, reading, self.episode, self._units)
+        tick.rate_hz, tick.robot_type = self._rate_hz, self.driver.robot_type
+        tick.marks, self.marks = self.marks, []
+        return tick
 
     def _obey(self, tick: Tick) -> None:
         stop = tick.stop = self.latch.stop

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from nori_bus.robot.control.limits import Mask, Values
-from nori_bus.robot.control.tick import Motion, Tick
+from nori_bus.robot.control.tick import By, Motion, Tick
 
 _GLITCH_PATIENCE_S = 0.5
 _FEWEST_GLITCHES = 3
@@ -48,6 +48,8 @@ class Targets(NamedTuple):
 
 class ActionSource:
     """It proposes targets, and the guard decides. No method may wait. This one proposes none, so the robot holds."""
+
+    by: By = "none"
 
     def listen(self, tick: Tick) -> None:
         """Called at every tick, whichever source is followed, with any stop or resume already in `tick.events`."""

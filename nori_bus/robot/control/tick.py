@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from nori_bus.robot.control.limits import Values, Verdict
 from nori_bus.robot.driver import Reading
 from nori_bus.wire.messages import Chunk, Continuation, Stop
 
 EventKind = Literal[
-    "clamped", "rejected", "approach", "starved", "warning", "glitch", "outage", "fault", "stop", "resume", "task"
-]
+    "clamped", "rejected", "approach", "starved", "warning", "glitch", "outage", "fault", "stop", "resume", "task",
+    "pause", "takeover", "handback",
+]  # fmt: skip
+By = Literal["policy", "human", "none"]
 Motion = Literal["idle", "holding", "stopped", "playing", "returning"]
 
 
@@ -58,6 +60,13 @@ class Played:
     calibrated: dict[str, float]  # in the robot's, before the blend and the guard
 
 
+class Mark(NamedTuple):
+    """A message for the topic `episodes`."""
+
+    at_s: float
+    data: dict[str, Any]
+
+
 @dataclass
 class Tick:
     now_s: float
@@ -65,12 +74,17 @@ class Tick:
     reading: Reading
     episode: int = 0
     units: str | None = None  # the robot's
+    rate_hz: float | None = None  # the nominal one
+    robot_type: str | None = None
     motion: Motion = "idle"
+    by: By = "none"  # who chose the targets
+    is_starved: bool = False
     sent: dict[str, float] = field(default_factory=dict)  # to the driver; empty until the robot is started
     played: dict[str, Played] = field(default_factory=dict)  # by session; the only one is ""
     arrivals: list[Arrival] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     calls: list[PlannedCall] = field(default_factory=list)
+    marks: list[Mark] = field(default_factory=list)  # made since the last tick
     stop: Stop | None = None  # the one that this tick acted on
     glitch: str | None = None  # why the reading is of no use; it may be the last good one again
     save: str | None = None  # why the last moments are worth keeping: a fault, a stop or a key press
@@ -78,6 +92,12 @@ class Tick:
     @property
     def state_captured_s(self) -> float:
         return self.sensed_s if self.reading.state_captured_s is None else self.reading.state_captured_s
+
+    @property
+    def status(self) -> dict[str, Any]:
+        """For the topic `motion`."""
+        doing = {"motion": self.motion, "by": self.by, "starved": self.is_starved, "episode": self.episode}
+        return {**doing, "units": self.units, "rate_hz": self.rate_hz, "robot_type": self.robot_type}
 
     def has(self, *kinds: EventKind) -> bool:
         return any(event.kind in kinds for event in self.events)

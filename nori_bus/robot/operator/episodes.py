@@ -3,7 +3,6 @@
 import logging
 import math
 from contextlib import suppress
-from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,8 +10,9 @@ from nori_bus.errors import printable
 from nori_bus.robot.control.limits import Values
 from nori_bus.robot.control.loop import Loop
 from nori_bus.robot.control.source import HOLD
-from nori_bus.robot.control.tick import Tick
+from nori_bus.robot.control.tick import Mark, Tick
 from nori_bus.robot.operator.console import ENTER, Console
+from nori_bus.robot.operator.outcomes import Outcome, Tally
 from nori_bus.robot.sources.policy import PolicySource
 from nori_bus.robot.sources.pose import PoseSource
 
@@ -31,21 +31,22 @@ class _Interrupted(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class Outcome:
-    success: bool | None  # None: nobody said
-    duration_s: float
-
-
 class Episodes:
     def __init__(
-        self, loop: Loop, policy: PolicySource, console: Console, *, waits_for_enter: bool, is_unattended: bool = False
+        self,
+        loop: Loop,
+        policy: PolicySource,
+        console: Console,
+        *,
+        waits_for_enter: bool,
+        is_unattended: bool = False,
+        run: str = "",
     ) -> None:
         """`is_unattended`: a fault ends the episode as a failure, and the next one begins. Only for a simulation."""
         self.has_given_up = False
         self.outcomes: list[Outcome] = []
         self._loop, self._policy, self._console = loop, policy, console
-        self._latch = loop.latch
+        self._latch, self._run = loop.latch, run
         self._always_waits = self._waits = waits_for_enter
         self._has_started = self._is_quitting = self._has_faulted = False
         self._alarm_s = -math.inf  # the last stop, or key press
@@ -110,8 +111,9 @@ class Episodes:
                     return self._policy.forget_outage()
                 if key == "h" and self._has_started:
                     self._go_to(self._start_pose())
-                elif key in "sn" and self.outcomes:
-                    self._record(replace(self.outcomes.pop(), success=key == "s"))
+                elif self.outcomes and (marked := self.outcomes[-1].marked(key)):
+                    self.outcomes.pop()
+                    self._record(marked)
                 elif key == "t":
                     self._read_task()
                 else:
@@ -122,8 +124,9 @@ class Episodes:
         self._has_started, self._waits, loop.episode = True, self._always_waits, loop.episode + 1
         if self._console.terminal is not None:
             log.info("episode %d: %s", loop.episode, _KEYS_PLAYING)
+        tally = Tally()
         while success is None and played_s < limit_s and not self._is_quitting:
-            tick = loop.follow(self._policy)
+            tally.add(tick := loop.follow(self._policy))
             if not self._loop.is_stopped and not self._policy.is_cut_off:  # a held robot is left as it is
                 success, played_s = tick.reading.success, played_s + tick.now_s - last_s
             elif self._is_unattended and self._has_faulted:
@@ -136,13 +139,15 @@ class Episodes:
                     self._on_moving_key(key)
         self._loop.restart()
         if success is not None or not self._is_quitting:
-            self._record(Outcome(None if success is None else bool(success), played_s))  # a driver's may be numpy's
+            arm = next(iter(self._policy.arms.values()))
+            facts = {**tally.facts(task=arm.task, policy="", checkpoint=arm.binding.meta.checkpoint), "run": self._run}
+            success = None if success is None else bool(success)  # a driver's may be numpy's
+            self._record(Outcome(episode=loop.episode, success=success, duration_s=played_s, facts=facts))
 
     def _record(self, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
-        self._policy.nodes.bus.publish("episodes", {"episode": self._loop.episode, **vars(outcome)})
-        verdict = {True: "success", False: "no success", None: "over"}[outcome.success]
-        log.info("episode %d: %s after %.2f s", self._loop.episode, verdict, outcome.duration_s)
+        self._loop.marks.append(Mark(self._loop.clock(), outcome.as_data()))
+        log.info("%s", outcome)
 
     def _go_to_rest(self) -> bool:
         limits = self._loop.limits

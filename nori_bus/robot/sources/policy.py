@@ -18,6 +18,8 @@ from nori_bus.wire.meta import Meta
 
 
 class PolicySource(ActionSource):
+    by = "policy"
+
     def __init__(
         self,
         nodes: Nodes,
@@ -90,7 +92,8 @@ class PolicySource(ActionSource):
                 values[arm.binding.columns], is_slow[arm.binding.columns] = target, arm.is_approaching
             if call := arm.ask(tick.now_s):
                 tick.calls.append(call)
-        self.report.starved_ticks += any(arm.is_starved for arm in self.arms.values())
+        tick.is_starved = any(arm.is_starved for arm in self.arms.values())
+        self.report.starved_ticks += tick.is_starved
         return Targets(values, is_slow, "playing") if tick.played else None
 
     def _take_replies(self, tick: Tick, command: Values, elapsed_s: float) -> None:
