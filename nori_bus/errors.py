@@ -54,17 +54,16 @@ class BusError(Exception):
 
 
 @contextmanager
-def needs_extra(extra: str) -> Iterator[None]:
-    """Turn a failed import of an optional library into one line with the install command."""
+def needs_extra(extra: str, package: str | None = None) -> Iterator[None]:
+    """Turn a failed import into one line with the install command. `package` has the extra, if nori-bus does not."""
     try:
         yield
     except ModuleNotFoundError as error:
         is_too_old = extra == "lerobot" and sys.version_info < (3, 12)  # there, the extra installs nothing
         python = f", with Python 3.12 or later (this is 3.{sys.version_info.minor})" if is_too_old else ""
-        raise BusError(
-            "missing_extra",
-            f"{error.name} is not installed: run `pip install '.[{extra}]'` in the nori-bus checkout{python}",
-        ) from error
+        where = "" if package else f" in the nori-bus checkout{python}"
+        remedy = f"run `pip install '{package or '.'}[{extra}]'`{where}"
+        raise BusError("missing_extra", f"{error.name} is not installed: {remedy}") from error
 
 
 def printable(text: str, max_chars: int = 2000) -> str:

@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from nori_bus import Adapter, Meta, Observation
-from nori_bus.wire.arrays import Floats
+from nori_bus.sdk import Floats
 
 _HORIZON = 5
 

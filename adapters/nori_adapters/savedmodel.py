@@ -10,8 +10,8 @@ import numpy as np
 
 from nori_adapters._common.hashing import hash_files
 from nori_adapters._rl.policy import TRIALS, RlPolicy, Step
-from nori_bus import Adapter, Meta, Observation, Prediction
-from nori_bus.errors import BusError, listing, needs_extra, printable
+from nori_bus import Adapter, BusError, Meta, Observation, Prediction, printable
+from nori_bus.sdk import listing, needs_extra
 
 with needs_extra("tensorflow"):
     import tensorflow as tf

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from nori_bus.errors import BusError, listing, needs_extra, printable, suggestion
-from nori_bus.robot.driver import Driver, Reading
+from nori_bus import BusError, Driver, Reading, printable
+from nori_bus.sdk import listing, needs_extra, suggestion
 
 with needs_extra("gym"):
     import gymnasium

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nori_bus.errors import BusError
+from nori_bus import BusError
 
 MAX_KEYS = 1024
 _MAX_KEY_CHARS = 256

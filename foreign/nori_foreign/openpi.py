@@ -3,7 +3,8 @@
 import re
 from typing import Any, get_args
 
-from nori_bus.errors import BusError, Code, printable
+from nori_bus import BusError, printable
+from nori_bus.sdk import Code
 
 VLLM_PATH = "/v1/realtime/robot/openpi"
 MAX_MESSAGE_BYTES = 2**26

@@ -11,12 +11,13 @@ from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import msgpack
+import msgpack_numpy
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from nori_bus.errors import BusError, printable
-from nori_bus.wire.arrays import array_from_bytes, encode_array
+from nori_bus import BusError, printable
+from nori_bus.sdk import array_from_bytes
 
 ArrayFormat = Literal["openpi", "nd", "npy"]  # "nd" is msgpack-numpy's
 
@@ -128,10 +129,16 @@ def _as_openpi(array: NDArray[Any]) -> object:
     return {b"__ndarray__": True, b"data": data, b"dtype": array.dtype.str, b"shape": array.shape}
 
 
+def _as_nd(array: NDArray[Any]) -> object:
+    if array.dtype.kind not in "biuf":  # msgpack-numpy would pickle it
+        raise BusError("bad_request", f"only numeric arrays can be sent, not dtype {array.dtype}")
+    return msgpack_numpy.encode(array) | {b"data": array.tobytes()}
+
+
 def _as_npy(array: NDArray[Any]) -> object:
     file = io.BytesIO()
     np.save(file, np.ascontiguousarray(array), allow_pickle=False)
     return {"__ndarray_class__": True, "as_npy": file.getvalue()}
 
 
-_WRITERS: dict[ArrayFormat, Callable[[Any], object]] = {"openpi": _as_openpi, "nd": encode_array, "npy": _as_npy}
+_WRITERS: dict[ArrayFormat, Callable[[Any], object]] = {"openpi": _as_openpi, "nd": _as_nd, "npy": _as_npy}

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from nori_bus.errors import BusError
-from nori_bus.files.text import read_text
+from nori_bus import BusError
+from nori_bus.sdk import read_text
 
 _MAX_FILE_BYTES = 2**16
 

@@ -11,13 +11,11 @@ from typing import Any, TypeVar
 from nori_bus.client.connection import Connection
 from nori_bus.client.deadline import Deadline
 from nori_bus.client.link import Link
-from nori_bus.client.pool import MAX_CALLS_AT_ONCE, Pool
+from nori_bus.client.pool import Pool
 from nori_bus.client.refusals import explained
 from nori_bus.errors import BusError
 from nori_bus.wire import codec
 from nori_bus.wire.messages import Answer, Failure, Part, Request
-
-__all__ = ["MAX_CALLS_AT_ONCE", "AnswerT", "Caller"]
 
 AnswerT = TypeVar("AnswerT", bound=Answer)
 

@@ -11,9 +11,9 @@ from nori_bus.client.connection import Connection
 from nori_bus.client.deadline import Deadline
 from nori_bus.client.link import Channel, Link
 from nori_bus.errors import BusError
+from nori_bus.wire.limits import MAX_CALLS_AT_ONCE
 from nori_bus.wire.sockets import has_input
 
-MAX_CALLS_AT_ONCE = 128
 _LOOK_UP_EVERY_S = 0.05
 _TEND_EVERY_S = 0.25
 _SURPLUS_KEPT_S = 30.0

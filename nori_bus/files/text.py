@@ -5,11 +5,11 @@ Whatever is wrong with one is an OSError, whose `strerror` can follow "cannot re
 
 import errno
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-Pairs = Iterable[tuple[str, Any]]
+Pairs = list[tuple[str, Any]]
 
 
 def is_litter(path: Path) -> bool:
@@ -34,11 +34,11 @@ def read_text(path: Path, max_bytes: int, errors: str = "strict") -> str:
         raise OSError(errno.EILSEQ, "it is not UTF-8 text; save it as UTF-8") from None
 
 
-def without_repeats(pairs: Pairs, fault: str = "is given twice") -> dict[str, Any]:
+def without_repeats(pairs: Pairs) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:
         if key in fields:
-            raise ValueError(f"{key} {fault}")
+            raise ValueError(f"{key} is given twice")
         fields[key] = value
     return fields
 

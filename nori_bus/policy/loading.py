@@ -11,7 +11,7 @@ from nori_bus.errors import BusError, listing
 from nori_bus.plugins import ADAPTERS
 from nori_bus.policy.adapter import Adapter
 from nori_bus.policy.identity import default_checkpoint
-from nori_bus.policy.settings import convert, keyword_arguments
+from nori_bus.policy.settings import convert_setting, keyword_arguments
 from nori_bus.wire.meta import ABILITIES, Meta
 
 # Settings that every kind takes. They overrule what the adapter says.
@@ -33,7 +33,9 @@ def build_adapter(
     """With `load=False`, the adapter can describe itself but not run."""
     adapter_class = ADAPTERS.find(kind, Adapter)
     overrides = {
-        name: convert(name, settings[name], wanted) for name, wanted in _META_SETTINGS.items() if name in settings
+        name: convert_setting(name, settings[name], wanted)
+        for name, wanted in _META_SETTINGS.items()
+        if name in settings
     }
     arguments = keyword_arguments(adapter_class, settings, _META_SETTINGS)
     adapter = adapter_class(**arguments)
@@ -49,7 +51,7 @@ def check_settings(kind: str, settings: Mapping[str, object]) -> None:
     """Refuse a setting's wrong name or type. The adapter is imported, and not built."""
     keyword_arguments(ADAPTERS.find(kind, Adapter), settings, _META_SETTINGS)
     for name in _META_SETTINGS.keys() & settings.keys():
-        convert(name, settings[name], _META_SETTINGS[name])
+        convert_setting(name, settings[name], _META_SETTINGS[name])
 
 
 def _complete(adapter: Adapter, kind: str, arguments: Mapping[str, Any], overrides: Mapping[str, Any]) -> Meta:

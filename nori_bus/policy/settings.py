@@ -33,7 +33,7 @@ def keyword_arguments(
         if name in named:
             default = named[name].default
             unannotated = Any if default in (None, inspect.Parameter.empty) else type(default)
-            arguments[name] = convert(name, value, hints.get(name, unannotated))
+            arguments[name] = convert_setting(name, value, hints.get(name, unannotated))
         elif name in shared:
             continue
         elif takes_any:
@@ -48,7 +48,8 @@ def keyword_arguments(
     return arguments
 
 
-def convert(name: str, value: object, wanted: Any) -> Any:
+def convert_setting(name: str, value: object, wanted: Any) -> Any:
+    """As `--set NAME=VALUE` becomes an argument of the type `wanted`."""
     try:
         parsed = _parse(value, wanted) if isinstance(value, str) else value
         return msgspec.convert(parsed, wanted, strict=False, dec_hook=_path)

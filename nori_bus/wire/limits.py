@@ -15,6 +15,7 @@ MAX_NAME_CHARS = 128
 MAX_TIMEOUT_S = 3600.0
 MAX_PATTERNS = 64
 MAX_WINDOW_BYTES = 2**26
+MAX_CALLS_AT_ONCE = 128  # of one client
 MAX_ROBOTS = 1024
 MAX_STANDING_STOPS = 8  # of one robot; more become one
 MAX_ENDED_STOPS = 64  # a stop that has dropped out of these may come back, and need another resume

@@ -3,8 +3,7 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeVar
 
-from nori_bus import Observation
-from nori_bus.errors import BusError
+from nori_bus import BusError, Observation
 
 _MAX_MAX_BATCH = 1024
 

@@ -1,6 +1,7 @@
 """A checkpoint's files, in a folder or on the Hub. Weights are fetched last, and never unpickled."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,10 +12,11 @@ from numpy.typing import ArrayLike
 
 from nori_adapters._common import hub
 from nori_adapters._common.tensors import TensorFile
-from nori_bus.errors import BusError, listing, printable
-from nori_bus.files import text as files
+from nori_bus import BusError, printable, sdk
+from nori_bus.sdk import listing
 
 T = TypeVar("T")
+Pairs = list[tuple[str, Any]]
 
 _PICKLES = (".bin", ".ckpt", ".pickle", ".pkl", ".pt", ".pth")
 _DESCRIPTIONS = ["*.json", "*policy_*processor*.safetensors"]
@@ -132,12 +134,18 @@ class _Index(msgspec.Struct):
     weight_map: dict[str, str]
 
 
-def read_json(path: Path, shape: type[T], pairs_hook: Callable[[files.Pairs], dict[str, Any]] = dict) -> T:
+def read_json(path: Path, shape: type[T], pairs_hook: Callable[[Pairs], dict[str, Any]] = dict) -> T:
     try:
-        return msgspec.convert(files.read_json(path, _MAX_JSON_BYTES, pairs_hook), shape, strict=False)
+        return msgspec.convert(sdk.read_json(path, _MAX_JSON_BYTES, pairs_hook), shape, strict=False)
     except (OSError, msgspec.ValidationError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise BusError("load_failed", printable(f"{path} is not valid: {reason}")) from None
+
+
+def once_each(pairs: Pairs, fault: str) -> dict[str, Any]:
+    if repeated := [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]:
+        raise ValueError(f"{repeated[0]} {fault}")
+    return dict(pairs)
 
 
 def _local_folder(path: Path) -> Path:

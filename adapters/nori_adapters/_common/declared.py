@@ -7,10 +7,9 @@ from typing import Annotated, Any, TypeVar
 
 import msgspec
 
-from nori_adapters._common.checkpoint import Checkpoint, read_json
-from nori_bus.errors import BusError, printable, suggestion
-from nori_bus.files.text import Pairs, without_repeats
-from nori_bus.policy.settings import convert
+from nori_adapters._common.checkpoint import Checkpoint, Pairs, once_each, read_json
+from nori_bus import BusError, printable
+from nori_bus.sdk import convert_setting, suggestion
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +51,7 @@ def read_sidecar(checkpoint: Checkpoint) -> Declared:
 def from_variable(name: str, wanted: Any, default: T) -> T:
     """One of the older HTTP server's environment variables. An empty one counts as unset."""
     text = os.environ.get(name, "").strip()
-    value: T = convert(name, text, wanted) if text else default
+    value: T = convert_setting(name, text, wanted) if text else default
     return value
 
 
@@ -64,7 +63,7 @@ def required_model(model: str, variable: str | None = None, default: str = "") -
 
 
 def _lower_case_keys(pairs: Pairs) -> dict[str, Any]:
-    fields = without_repeats((key.strip().lower(), value) for key, value in pairs)
+    fields = once_each([(key.strip().lower(), value) for key, value in pairs], "is given twice")
     return {key: value for key, value in fields.items() if value is not None}
 
 

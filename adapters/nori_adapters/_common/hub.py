@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from nori_bus.errors import BusError, needs_extra, printable
+from nori_bus import BusError, printable
+from nori_bus.sdk import needs_extra
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?")
 _WITH_FOLDER = re.compile(r"(?P<repo>\w[\w.-]*/\w[\w.-]*)(?P<folder>(/\w[\w.=-]*)*)/?(?P<revision>@[\w./-]+)?")

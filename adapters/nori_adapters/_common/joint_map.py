@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from nori_bus.errors import BusError
-from nori_bus.wire.arrays import Floats
+from nori_bus import BusError
+from nori_bus.sdk import Floats
 
 Range = tuple[tuple[float, ...], tuple[float, ...]]
 

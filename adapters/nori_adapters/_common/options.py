@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from nori_bus.errors import BusError, printable
+from nori_bus import BusError, printable
 
 # Chat and image markers. In a prompt they stand for images that are not there, which crashes the model.
 _CONTROL_TOKEN = re.compile(r"<\|\w+\|>|<(?:im|frame|low_res_im)_\w+>")

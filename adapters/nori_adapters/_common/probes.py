@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from nori_bus import Continuation, Meta, Observation
-from nori_bus.errors import printable
-from nori_bus.wire.arrays import Floats
+from nori_bus import Continuation, Meta, Observation, printable
+from nori_bus.sdk import Floats
 
 _INSTRUCTIONS = ("pick up the cup", "put the red block in the drawer on the left", "wave")
 _USUAL_SIZE = (480, 640)  # for a camera whose size is not known

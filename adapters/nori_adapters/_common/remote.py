@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TypeVar
 from urllib.parse import SplitResult, urlsplit
 
-from nori_bus.errors import BusError, listing, printable
+from nori_bus import BusError, printable
+from nori_bus.sdk import listing
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,8 @@ from importlib.metadata import version
 import torch
 
 from nori_adapters._common.checkpoint import Checkpoint
-from nori_bus.errors import BusError, listing, printable
+from nori_bus import BusError, printable
+from nori_bus.sdk import listing
 
 log = logging.getLogger(__name__)
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from nori_bus.errors import BusError, printable
-from nori_bus.wire.arrays import Floats
+from nori_bus import BusError, printable
+from nori_bus.sdk import Floats
 
 _SAMPLE_BYTES = 32_768
 _DTYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "I64": "<i8", "I32": "<i4", "U8": "u1", "BOOL": "?"}

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from nori_adapters._common.options import count, switch
 from nori_adapters._rl.space import Continuous, Discrete, Doubles, Part, Space
 from nori_bus import BusError, Observation, Prediction
-from nori_bus.errors import listing
+from nori_bus.sdk import listing
 
 log = logging.getLogger(__name__)
 

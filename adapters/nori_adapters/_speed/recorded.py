@@ -15,7 +15,7 @@ from nori_adapters._speed.graphs import Example, Graph, GraphMaker
 from nori_adapters._speed.steps import CannotRecord, GiveWay
 from nori_adapters._speed.tape import Tensors
 from nori_adapters._speed.turns import Turns
-from nori_bus.errors import printable
+from nori_bus import printable
 
 log = logging.getLogger(__name__)
 

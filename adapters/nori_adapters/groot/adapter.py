@@ -14,8 +14,7 @@ from nori_adapters._common.groot_versions import check_groot_version
 from nori_adapters.groot.contract import NvidiaContract, read_nvidia_contract
 from nori_adapters.lerobot.adapter import Dtype, LeRobotAdapter
 from nori_adapters.lerobot.contract import Contract
-from nori_bus import Observation, Prediction
-from nori_bus.errors import BusError
+from nori_bus import BusError, Observation, Prediction
 
 if TYPE_CHECKING:
     from nori_adapters.lerobot.loading import Loader

@@ -13,9 +13,9 @@ from nori_adapters.groot.frames import Framing
 from nori_adapters.groot.groups import Group, GroupReader
 from nori_adapters.groot.options import Modality, Options, processor_file, read_modalities, read_options
 from nori_adapters.lerobot.contract import Contract, shortened
-from nori_bus import Meta
-from nori_bus.errors import BusError, listing, printable, suggestion
-from nori_bus.wire.limits import MAX_IMAGES
+from nori_bus import BusError, Meta, printable
+from nori_bus.sdk import listing, suggestion
+from nori_bus.sdk.limits import MAX_IMAGES
 from nori_foreign.lerobot import IMAGES, STATE
 from nori_foreign.observation_keys import plain_name
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters.groot.options import Options
-from nori_bus.errors import BusError
-from nori_bus.wire.images import Pixels
+from nori_bus import BusError
+from nori_bus.sdk import Pixels
 
 _MAX_ASPECT = 8  # a sliver would grow to gigabytes
 

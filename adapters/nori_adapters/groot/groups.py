@@ -12,8 +12,8 @@ import numpy as np
 from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters._common.stats import width_of
 from nori_adapters.groot.options import ActionConfig, Modality, Options
-from nori_bus.errors import listing, printable
-from nori_bus.wire.arrays import Floats
+from nori_bus import printable
+from nori_bus.sdk import Floats, listing
 
 Stats = Mapping[str, Mapping[str, Any]]  # state, action or relative_action -> group -> name -> values
 

@@ -12,7 +12,7 @@ from nori_adapters._common.runtime import check_nothing_left_random, refusing_mi
 from nori_adapters.groot.contract import NvidiaContract
 from nori_adapters.groot.processors import Postprocessor, Preprocessor
 from nori_adapters.lerobot.loading import Loader
-from nori_bus.errors import printable
+from nori_bus import printable
 from nori_foreign.lerobot import ACTION, STATE
 
 

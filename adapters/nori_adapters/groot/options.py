@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, TypeVar
 import msgspec
 
 from nori_adapters._common.checkpoint import Checkpoint
-from nori_bus.errors import listing, printable
+from nori_bus import printable
+from nori_bus.sdk import listing
 
 T = TypeVar("T", bound=msgspec.Struct)
 

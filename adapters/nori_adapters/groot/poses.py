@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation  # type: ignore[import-untyped]
 
-from nori_bus.errors import BusError
-from nori_bus.wire.arrays import Floats
+from nori_bus import BusError
+from nori_bus.sdk import Floats
 
 _ROTVEC_WIDTH = 6
 

@@ -13,7 +13,7 @@ import torch
 
 from nori_adapters.groot import poses
 from nori_adapters.groot.contract import NvidiaContract
-from nori_bus.wire.arrays import Floats
+from nori_bus.sdk import Floats
 from nori_foreign.lerobot import ACTION, STATE
 
 Batch = dict[str, Any]

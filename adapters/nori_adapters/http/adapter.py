@@ -13,9 +13,8 @@ import PIL.Image
 from nori_adapters._common.declared import from_variable, required_model
 from nori_adapters._common.remote import DEFAULT_WAIT_S, Deadline, check_unchanged, parse_url, patiently, tls_context
 from nori_adapters.http.contract import PINNED, described_policy, read_contract
-from nori_bus import Adapter, Guidance, Image, Observation, Prediction
-from nori_bus.errors import BusError, listing, needs_extra, printable
-from nori_bus.wire.arrays import as_floats
+from nori_bus import Adapter, BusError, Guidance, Image, Observation, Prediction, printable
+from nori_bus.sdk import as_floats, listing, needs_extra
 from nori_foreign.tokens import read_token
 
 _ACT_OPTIONS = ("num_steps", "enable_cuda_graph", "enable_grad")

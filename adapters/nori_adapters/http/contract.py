@@ -4,8 +4,7 @@ from typing import Any
 
 import msgspec
 
-from nori_bus import Meta
-from nori_bus.errors import BusError, printable
+from nori_bus import BusError, Meta, printable
 from nori_foreign.robots import SO100_JOINTS, SO100_NORM_TAG, SO100_UNITS
 
 PINNED = ("kind", "joints", "cameras", "chunk_hz", "dof", "norm_tag")

@@ -10,7 +10,8 @@ import msgspec
 import urllib3
 
 from nori_adapters._common.remote import Deadline, connection_error
-from nori_bus.errors import BusError, Code, printable
+from nori_bus import BusError, printable
+from nori_bus.sdk import Code
 
 MAX_REPLY_BYTES = 2**24
 _CONNECT_S = 10.0

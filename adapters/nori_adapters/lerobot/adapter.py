@@ -14,8 +14,8 @@ from nori_adapters._common.groot_versions import check_groot_version
 from nori_adapters.lerobot.contract import Contract, read_contract
 from nori_adapters.lerobot.dataset import Dataset, read_dataset
 from nori_adapters.lerobot.faults import explaining
-from nori_bus import Adapter, Observation, Prediction
-from nori_bus.errors import BusError, needs_extra
+from nori_bus import Adapter, BusError, Observation, Prediction
+from nori_bus.sdk import needs_extra
 
 if TYPE_CHECKING:
     from nori_adapters.lerobot.loading import Loader

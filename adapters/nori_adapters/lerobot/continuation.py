@@ -12,9 +12,8 @@ from nori_adapters._common.guidance import CannotGuide, default_rtc_config, guid
 from nori_adapters.lerobot.families import family_of
 from nori_adapters.lerobot.inputs import Batch
 from nori_adapters.lerobot.loading import Loaded
-from nori_bus import Continuation
-from nori_bus.errors import BusError, printable
-from nori_bus.wire.arrays import Floats
+from nori_bus import BusError, Continuation, printable
+from nori_bus.sdk import Floats
 from nori_foreign.lerobot import ACTION
 
 

@@ -13,8 +13,7 @@ from nori_adapters.lerobot.families import Family, family_of
 from nori_adapters.lerobot.faults import check_paths, check_type
 from nori_adapters.lerobot.pipelines import Pipelines
 from nori_adapters.lerobot.trained import TrainedInputs
-from nori_bus import Meta
-from nori_bus.errors import BusError, printable
+from nori_bus import BusError, Meta, printable
 from nori_foreign.lerobot import ACTION, STATE, flat_names
 
 # Steps that take one row at a time, and not a chunk, with the width that they give.

@@ -11,7 +11,7 @@ import msgspec
 from nori_adapters._common import hub
 from nori_adapters._common.checkpoint import Checkpoint, read_json
 from nori_adapters._common.declared import Declared
-from nori_bus.errors import BusError
+from nori_bus import BusError
 from nori_foreign.lerobot import ACTION, STATE, flat_names
 
 log = logging.getLogger(__name__)

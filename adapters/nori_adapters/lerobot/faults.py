@@ -11,7 +11,8 @@ from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters._common.hub import causes, explaining_hub_errors, is_hub_id
 from nori_adapters.lerobot.families import FAMILIES
 from nori_adapters.lerobot.pipelines import Pipelines
-from nori_bus.errors import BusError, printable, suggestion
+from nori_bus import BusError, printable
+from nori_bus.sdk import suggestion
 
 _BASE_MODEL_FIELDS = ("base_model_path", "checkpoint_path", "vlm_model_name")
 _NAMES_A_MODEL = ("_name", "_path", "_dir", "_id", "_base", "vlm", "_tokenizer")

@@ -10,9 +10,8 @@ from lerobot.policies.utils import populate_queues
 
 from nori_adapters._common.options import check_plain_text
 from nori_adapters.lerobot.contract import Contract
-from nori_bus import Observation
-from nori_bus.errors import BusError, listing
-from nori_bus.wire.images import Pixels
+from nori_bus import BusError, Observation
+from nori_bus.sdk import Pixels, listing
 from nori_foreign.lerobot import ACTION, STATE
 
 Batch = dict[str, Any]

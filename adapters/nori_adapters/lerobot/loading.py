@@ -21,7 +21,8 @@ from nori_adapters.lerobot.families import FAMILIES
 from nori_adapters.lerobot.faults import unknown_type
 from nori_adapters.lerobot.inputs import keeps_history
 from nori_adapters.lerobot.weights import load_strictly
-from nori_bus.errors import BusError, listing, printable
+from nori_bus import BusError, printable
+from nori_bus.sdk import listing
 
 # Fields that say how it was trained, which releases and forks add and drop freely.
 _TRAINING_ONLY = ("optimizer_", "scheduler_")

@@ -8,8 +8,8 @@ import msgspec
 from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters.lerobot.config import Config
 from nori_adapters.lerobot.families import family_of
-from nori_bus.errors import printable
-from nori_bus.wire.arrays import Floats
+from nori_bus import printable
+from nori_bus.sdk import Floats
 
 # As in normalize_inputs.buffer_observation_state.mean, or with a data set's name, normalize_inputs.so100_buffer_...
 STAT_IN_WEIGHTS = re.compile(r"(normalize_inputs|normalize_targets|unnormalize_outputs)\.(?:(.+?)_)??buffer_(.+)")

@@ -15,8 +15,8 @@ from nori_adapters._common.stats import FeatureStats
 from nori_adapters._common.tensors import TensorFile
 from nori_adapters.lerobot.config import Config
 from nori_adapters.lerobot.older import implied_normaliser, stats_in_weights
-from nori_bus.errors import BusError, listing, printable, suggestion
-from nori_bus.wire.arrays import Floats
+from nori_bus import BusError, printable
+from nori_bus.sdk import Floats, listing, suggestion
 from nori_foreign.lerobot import ACTION, STATE
 
 Stats = dict[str, dict[str, Floats]]  # feature -> name -> values

@@ -11,7 +11,8 @@ from nori_adapters.lerobot.config import Config, Feature
 from nori_adapters.lerobot.dataset import read_dataset
 from nori_adapters.lerobot.families import family_of
 from nori_adapters.lerobot.pipelines import Pipelines
-from nori_bus.errors import listing, printable
+from nori_bus import printable
+from nori_bus.sdk import listing
 from nori_foreign.lerobot import STATE
 
 log = logging.getLogger(__name__)

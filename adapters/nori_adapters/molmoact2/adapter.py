@@ -14,8 +14,8 @@ from nori_adapters._common.declared import Declared, from_variable, read_sidecar
 from nori_adapters._common.joint_map import JointMap
 from nori_adapters.molmoact2.contract import read_contract
 from nori_adapters.molmoact2.points import parse_points
-from nori_bus import Adapter, Observation, Prediction
-from nori_bus.errors import BusError, listing, needs_extra
+from nori_bus import Adapter, BusError, Observation, Prediction
+from nori_bus.sdk import listing, needs_extra
 
 if TYPE_CHECKING:
     from nori_adapters.molmoact2.model import Request

@@ -8,8 +8,8 @@ import msgspec
 from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters._common.declared import Declared
 from nori_adapters._common.stats import training_range, width_of
-from nori_bus import Meta
-from nori_bus.errors import BusError, listing, printable, suggestion
+from nori_bus import BusError, Meta, printable
+from nori_bus.sdk import listing, suggestion
 from nori_foreign.robots import SO100_JOINTS, SO100_NORM_TAG, SO100_UNITS
 
 log = logging.getLogger(__name__)

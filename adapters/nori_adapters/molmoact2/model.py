@@ -31,9 +31,8 @@ from nori_adapters._common.steering import packed, soft_pull
 from nori_adapters._speed.proving import prove_batches, prove_graphs, wanted_max_batch, wants_graphs
 from nori_adapters._speed.recorded import Recorded
 from nori_adapters.molmoact2.flow import Arguments, Flow, autocast, guided, standing_in
-from nori_bus import Guidance, Meta, Observation, Prediction
-from nori_bus.errors import BusError
-from nori_bus.wire.images import Pixels
+from nori_bus import BusError, Guidance, Meta, Observation, Prediction
+from nori_bus.sdk import Pixels
 
 log = logging.getLogger(__name__)
 

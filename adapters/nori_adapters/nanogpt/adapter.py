@@ -10,8 +10,8 @@ from nori_adapters._common.hashing import hash_files
 from nori_adapters._common.options import switch
 from nori_adapters.nanogpt.files import find_vocabulary, find_weights
 from nori_adapters.nanogpt.vocabulary import read_vocabulary
-from nori_bus import Adapter, Meta, Observation
-from nori_bus.errors import BusError, needs_extra, printable
+from nori_bus import Adapter, BusError, Meta, Observation, printable
+from nori_bus.sdk import needs_extra
 
 with needs_extra("vlm"):
     import torch

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from nori_adapters._common import hub
-from nori_bus.errors import BusError, listing, printable
+from nori_bus import BusError, printable
+from nori_bus.sdk import listing
 
 _WEIGHTS, _VOCABULARY = "ckpt.pt", "meta.pkl"
 

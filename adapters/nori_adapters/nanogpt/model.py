@@ -10,7 +10,8 @@ import msgspec
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
-from nori_bus.errors import BusError, listing, printable
+from nori_bus import BusError, printable
+from nori_bus.sdk import listing
 
 _Size = Annotated[int, msgspec.Meta(ge=1, le=2**24)]
 # nanoGPT's Linear layers are (out, in), and GPT-2's Conv1D layers are (in, out).

@@ -8,8 +8,7 @@ import pickletools
 from pathlib import Path
 from typing import Any
 
-from nori_bus.errors import BusError, printable
-from nori_bus.files.text import read_bytes
+from nori_bus import BusError, printable
 
 _MAX_BYTES = 2**26
 
@@ -30,7 +29,10 @@ _TAKING_TO_MARK = {"DICT", "LIST", "TUPLE", "APPENDS", "ADDITEMS", "SETITEMS"}
 def read_vocabulary(path: Path) -> dict[str, int]:
     """Token -> id, in the order of the ids."""
     try:
-        return _checked(read_plain_data(read_bytes(path, _MAX_BYTES)))
+        with path.open("rb") as file:
+            if len(data := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
+                raise ValueError(f"it is over {_MAX_BYTES} bytes")
+        return _checked(read_plain_data(data))
     except (OSError, ValueError) as error:
         reason = error.strerror if isinstance(error, OSError) else error
         raise BusError("load_failed", printable(f"cannot use the vocabulary {path}: {reason}")) from None

@@ -11,7 +11,7 @@ from nori_adapters.onnx.manifest import Manifest, misfit
 from nori_adapters.onnx.memory import Memory, find_pairs
 from nori_adapters.onnx.session import open_session
 from nori_bus import Observation
-from nori_bus.errors import listing, suggestion
+from nori_bus.sdk import listing, suggestion
 
 BATCH_TOLERANCE = 1e-4
 _PROBE_SIZE = (224, 224)

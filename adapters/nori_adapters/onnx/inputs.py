@@ -9,8 +9,8 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from nori_adapters.onnx.manifest import Camera, Manifest, misfit
-from nori_bus.errors import BusError, listing, printable
-from nori_bus.wire.images import Pixels
+from nori_bus import BusError, printable
+from nori_bus.sdk import Pixels, listing
 
 FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
 _PIXELS = {**FLOATS, "tensor(uint8)": "uint8"}

@@ -6,10 +6,11 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
+from nori_adapters._common.checkpoint import once_each
 from nori_adapters._common.hashing import hash_files
 from nori_adapters.onnx.weights import external_files
-from nori_bus.errors import BusError, listing, printable, suggestion
-from nori_bus.files.text import is_litter, read_json, without_repeats
+from nori_bus import BusError, printable
+from nori_bus.sdk import listing, read_json, suggestion
 
 VERSION = 1
 _MAX_MANIFEST_BYTES = 1_000_000
@@ -93,7 +94,7 @@ def find_graph(model: Path) -> Path:
         return model
     if not model.is_dir():
         raise BusError("load_failed", f"there is no file or folder {printable(str(model))}")
-    graphs = sorted(path for path in model.iterdir() if path.suffix.lower() == ".onnx" and not is_litter(path))
+    graphs = sorted(path for path in model.glob("[!.]*") if path.suffix.lower() == ".onnx")  # not macOS's ._NAME
     if len(graphs) != 1:
         found = listing(path.name for path in graphs)
         raise BusError(
@@ -104,7 +105,7 @@ def find_graph(model: Path) -> Path:
 
 def read_manifest(path: Path) -> Manifest:
     try:
-        fields = read_json(path, _MAX_MANIFEST_BYTES, partial(without_repeats, fault="appears twice"))
+        fields = read_json(path, _MAX_MANIFEST_BYTES, partial(once_each, fault="appears twice"))
         if not isinstance(fields, dict) or fields.get("version") != VERSION:
             raise ValueError(f'this release reads manifests with "version": {VERSION}')
         _refuse_unknown(fields, Manifest)

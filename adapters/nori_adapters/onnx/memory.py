@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from nori_adapters.onnx.inputs import FLOATS, Input, Tensors
 from nori_adapters.onnx.manifest import Manifest, misfit
-from nori_bus import BusError, Observation
-from nori_bus.errors import printable
+from nori_bus import BusError, Observation, printable
 
 _DTYPES = {**FLOATS, "tensor(int64)": "int64", "tensor(int32)": "int32", "tensor(bool)": "bool"}
 # From an input's name to its output's: h_in to h_out, state_in_0 to state_out_0, and PyTorch's h0 to hn.

@@ -4,7 +4,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from nori_bus.errors import BusError, listing, needs_extra, printable
+from nori_bus import BusError, printable
+from nori_bus.sdk import listing, needs_extra
 
 with needs_extra("onnx"):
     import onnxruntime

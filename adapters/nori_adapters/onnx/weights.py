@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from nori_bus.errors import needs_extra
+from nori_bus.sdk import needs_extra
 
 with needs_extra("onnx"):
     from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory

@@ -9,9 +9,8 @@ import numpy as np
 
 from nori_adapters._common.remote import DEFAULT_WAIT_S, Deadline, parse_url, patiently, tls_context
 from nori_adapters.openpi.layout import Layout
-from nori_bus import Adapter, Meta, Observation, Prediction
-from nori_bus.errors import BusError, needs_extra
-from nori_bus.wire.arrays import Floats
+from nori_bus import Adapter, BusError, Meta, Observation, Prediction
+from nori_bus.sdk import Floats, needs_extra
 from nori_foreign.observation_keys import plain_name
 from nori_foreign.openpi import VLLM_PATH
 from nori_foreign.robots import PRESETS

@@ -9,9 +9,7 @@ import PIL.Image
 from numpy.typing import NDArray
 
 from nori_bus import BusError, Observation
-from nori_bus.errors import listing
-from nori_bus.wire.arrays import Floats, as_floats
-from nori_bus.wire.images import Pixels
+from nori_bus.sdk import Floats, Pixels, as_floats, listing
 from nori_foreign.observation_keys import nest
 
 

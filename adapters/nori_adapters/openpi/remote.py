@@ -14,7 +14,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from nori_adapters._common.remote import Deadline, check_unchanged, connection_error
-from nori_bus.errors import BusError, printable
+from nori_bus import BusError, printable
 from nori_foreign.openpi import MAX_MESSAGE_BYTES, read_text_error, read_vllm_error
 from nori_foreign.packing import pack, unpack
 

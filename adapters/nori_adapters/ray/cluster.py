@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
-from nori_bus.errors import BusError, needs_extra, printable
-from nori_bus.wire.addresses import is_loopback
+from nori_bus import BusError, printable
+from nori_bus.sdk import is_loopback, needs_extra
 
 # Ray then binds to loopback alone, and does not look for its own address by a route to a public one.
 _LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}

@@ -19,8 +19,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from nori_adapters.ray.messages import ReplicaAnswer, ReplicaCall, aged
 from nori_adapters.ray.replica import Registry, Replica, calls_at_once
 from nori_adapters.ray.settings import FleetSettings
-from nori_bus import BusError, Meta
-from nori_bus.errors import printable
+from nori_bus import BusError, Meta, printable
 
 log = logging.getLogger(__name__)
 

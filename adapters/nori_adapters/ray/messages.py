@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nori_bus import Chunk, Image, Observation
-from nori_bus.wire.messages import Call, Inputs, Result, State
+from nori_bus import Call, Chunk, Image, Inputs, Observation, Result, State
 
 
 class ReplicaCall(NamedTuple):

@@ -19,13 +19,8 @@ from ray.exceptions import ActorDiedError, ActorUnavailableError, GetTimeoutErro
 
 from nori_adapters.ray.messages import ReplicaAnswer, ReplicaCall, aged
 from nori_adapters.ray.settings import FleetSettings
-from nori_bus import BusError, Meta
-from nori_bus.errors import listing, printable
-from nori_bus.policy.loading import build_adapter
-from nori_bus.policy.outputs import named_error
-from nori_bus.policy.runner import Runner
-from nori_bus.wire.addresses import is_loopback
-from nori_bus.wire.messages import Call, Chunk, Result
+from nori_bus import BusError, Call, Chunk, Meta, Result, printable
+from nori_bus.sdk import Runner, build_adapter, is_loopback, listing, named_error
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from nori_bus.errors import BusError, printable, suggestion
-from nori_bus.policy.settings import convert
+from nori_bus import BusError, printable
+from nori_bus.sdk import convert_setting, suggestion
 
 MAX_REPLICAS = 1024
 
@@ -35,7 +35,7 @@ class FleetSettings:
             if not name.startswith(_PREFIX):
                 theirs[name] = value
             elif (short := name.removeprefix(_PREFIX)) in _OWN_SETTINGS:
-                own[short] = convert(name, value, _OWN_SETTINGS[short])
+                own[short] = convert_setting(name, value, _OWN_SETTINGS[short])
             else:
                 known = suggestion(name, [_PREFIX + short for short in _OWN_SETTINGS])
                 raise BusError("bad_setting", f"there is no setting {printable(name)}; {known}")

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from nori_adapters._common.checkpoint import Checkpoint
 from nori_adapters.vlm.generated import GeneratedText
 from nori_adapters.vlm.question import MAX_IMAGES, Question
-from nori_bus import Adapter, Meta, Observation
-from nori_bus.errors import BusError, listing, needs_extra
+from nori_bus import Adapter, BusError, Meta, Observation
+from nori_bus.sdk import listing, needs_extra
 
 with needs_extra("vlm"):
     import torch

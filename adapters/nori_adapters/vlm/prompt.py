@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 
 from nori_adapters.vlm.question import Turn, place_system_text, text_part
-from nori_bus.errors import BusError, printable
+from nori_bus import BusError, printable
 
 _MOST_CHARS_PER_TOKEN = 32  # far above any real text's average
 _ZERO_WIDTH_SPACE = "\u200b"

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from nori_bus import BusError, Observation
-from nori_bus.errors import printable
+from nori_bus import BusError, Observation, printable
 
 MAX_IMAGES = 16
 MAX_TOKENS = 32_768

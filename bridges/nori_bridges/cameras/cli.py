@@ -7,9 +7,8 @@ from pathlib import Path
 
 import click
 
-from nori_bus.process.flags import client_options, pairs
-from nori_bus.process.signals import until_interrupted
-from nori_bus.wire.addresses import Address
+from nori_bus import client_options
+from nori_bus.sdk import Address, pairs, until_interrupted
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +43,7 @@ def cameras(
     from nori_bridges.cameras.feed import Feed
     from nori_bridges.cameras.relay import Relay
     from nori_bus import Client
-    from nori_bus.wire.topics import check_name
+    from nori_bus.sdk import check_name
 
     given = {formats.NORI: nori, formats.LEROBOT: lerobot, formats.LEKIWI: lekiwi}
     sources = [(kind, _address(text, kind.default_port)) for kind, texts in given.items() for text in texts]

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 import zmq
 
-from nori_bus.errors import BusError, printable
+from nori_bus import BusError, printable
 
 _MAX_NORI_HEADER_BYTES = 256
 

@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Mapping, Sequence
 
+import zmq
+
 from nori_bridges.cameras.feed import MAX_CAMERAS, Feed
 from nori_bridges.cameras.formats import Frame
 from nori_bus import BusError, Client, Image
-from nori_bus.wire import topics
-from nori_bus.wire.sockets import readable
+from nori_bus.sdk import check_name
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +21,7 @@ class Relay:
         self._sources: dict[str, tuple[Feed, str]] = {}
 
     def turn(self) -> None:
-        readable([feed.socket for feed in self._feeds], _POLL_S)
+        zmq.select([feed.socket for feed in self._feeds], [], [], _POLL_S)
         for feed in self._feeds:
             for frame in feed.newest_frames():
                 with feed.skipping_errors():
@@ -36,13 +37,12 @@ class Relay:
 
     def _claim(self, feed: Feed, name: str, image: Image) -> str:
         """The camera's name on the bus. Two cameras never share one: a policy would see them in turns."""
-        camera = topics.check_name(self._names.get(name, name), "camera")
+        camera = check_name(self._names.get(name, name), "camera")
         if camera not in self._sources:
             if len(self._sources) >= MAX_CAMERAS:
                 raise BusError("too_large", f"camera {camera} is over the limit of {MAX_CAMERAS} cameras")
             self._sources[camera] = feed, name
-            topic = topics.camera_topic(self._bus.robot, camera)
-            log.info("%s: %dx%d from the %s", topic, image.width, image.height, feed.name)
+            log.info("%s/camera/%s: %dx%d from the %s", self._bus.robot, camera, image.width, image.height, feed.name)
         if self._sources[camera] != (feed, name):
             raise BusError("bad_input", f"camera {camera} already comes from the {self._sources[camera][0].name}")
         return camera

@@ -6,8 +6,8 @@ import click
 
 from nori_bridges.serving.options import listen_options, tls_options
 from nori_bridges.serving.running import run_until_signal
-from nori_bus.errors import needs_extra
-from nori_bus.process.flags import client_options
+from nori_bus import client_options
+from nori_bus.sdk import needs_extra
 
 
 @click.command(context_settings={"default_map": {"timeout_s": 600.0}})  # as long as OpenAI's client waits

@@ -6,9 +6,8 @@ from typing import Any, Literal
 import pydantic
 
 from nori_bridges.serving.pictures import read_picture
-from nori_bus import BusError, Image
-from nori_bus.errors import printable
-from nori_bus.wire.limits import MAX_IMAGE_PIXELS, MAX_MESSAGE_PIXELS
+from nori_bus import BusError, Image, printable
+from nori_bus.sdk.limits import MAX_IMAGE_PIXELS, MAX_MESSAGE_PIXELS
 
 MAX_BODY_BYTES = 2**26
 _MAX_TEXT_BYTES = 2**19

@@ -6,8 +6,8 @@ import click
 
 from nori_bridges.serving.options import listen_options, tls_options
 from nori_bridges.serving.running import run_until_signal
-from nori_bus.errors import needs_extra, printable
-from nori_bus.process.flags import client_options
+from nori_bus import client_options, printable
+from nori_bus.sdk import needs_extra
 
 
 def _rating(ctx: click.Context, param: click.Parameter, text: str) -> int | None:

@@ -8,7 +8,7 @@ from nori_bridges.groot.settings import GrootSettings
 from nori_bridges.serving.keyed.options import key_options
 from nori_bridges.serving.options import listen_options
 from nori_bridges.serving.running import run_until_signal
-from nori_bus.process.flags import client_options
+from nori_bus import client_options
 
 
 @click.command()

@@ -9,8 +9,8 @@ from nori_bridges.serving.gateway import Gateway
 from nori_bridges.serving.keyed.policy import KeyedPolicy, public_error
 from nori_bridges.serving.keyed.sessions import SessionNames
 from nori_bridges.serving.tokens import Token
-from nori_bus import BusError
-from nori_bus.errors import printable, suggestion
+from nori_bus import BusError, printable
+from nori_bus.sdk import suggestion
 from nori_foreign.packing import pack, unpack
 
 _ENDPOINTS = ("get_action", "get_modality_config", "ping", "reset")

@@ -7,7 +7,7 @@ from nori_bridges.groot.settings import GrootSettings
 from nori_bridges.serving.keyed import groups, history
 from nori_bridges.serving.keyed.key_map import KeyMap
 from nori_bus import Meta
-from nori_bus.wire.matching import short_camera_name
+from nori_bus.sdk import short_camera_name
 from nori_foreign.observation_keys import plain_name
 
 _LANGUAGE_KEY = "annotation.human.task_description"

@@ -2,9 +2,8 @@
 
 import asyncio
 import logging
-import socket
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 
 import zmq
 
@@ -14,11 +13,7 @@ from nori_bridges.serving.gateway import Gateway
 from nori_bridges.serving.keyed.policy import flag_checker
 from nori_bridges.serving.tokens import Token
 from nori_bus import BusError
-from nori_bus.errors import printable
-from nori_bus.node.transport.overrun import OverrunWatch
-from nori_bus.wire.addresses import Address
-from nori_bus.wire.limits import MAX_MESSAGE_BYTES
-from nori_bus.wire.sockets import POLLIN, Socket, receive_now, send_now
+from nori_bus.sdk import Address, ZmqListener
 
 log = logging.getLogger(__name__)
 
@@ -38,35 +33,18 @@ def open_bridge(settings: GrootSettings) -> Iterator["GrootServer"]:
     settings.check_reach(is_guarded=token is not None)
     with (
         Gateway(settings, on_ready=flag_checker(settings)) as gateway,
-        closing(GrootServer(Endpoints(gateway, settings, token))) as server,
+        closing(ZmqListener(Address(settings.host, settings.port))) as listener,
     ):
-        server.listen(Address(settings.host, settings.port))
-        yield server
+        yield GrootServer(Endpoints(gateway, settings, token), listener)
 
 
 class GrootServer:
-    def __init__(self, endpoints: Endpoints) -> None:
-        self._endpoints = endpoints
-        self._context = zmq.Context()
-        self._socket: Socket = self._context.socket(zmq.ROUTER)
-        self._socket.maxmsgsize = MAX_MESSAGE_BYTES  # libzmq hangs up on more, and can give no reason
-        self._socket.rcvhwm = self._socket.sndhwm = 4  # for each connection; a client has one request open
-        self._socket.tcp_keepalive = 1
-        self._overrun = OverrunWatch(self._context, [self._socket])
+    def __init__(self, endpoints: Endpoints, listener: ZmqListener) -> None:
+        self.url = listener.url
+        self._endpoints, self._listener = endpoints, listener
         self._open_bytes: dict[asyncio.Task[bytes], int] = {}
         self._newest: dict[Envelope, asyncio.Task[bytes]] = {}
         self._is_stopped = False
-
-    def listen(self, address: Address) -> None:
-        self._socket.ipv6 = address.is_ipv6
-        try:
-            host = address.host if address.is_ipv6 else socket.gethostbyname(address.host)  # ZeroMQ binds no names
-            self._socket.bind(str(address._replace(host=host)))
-        except (OSError, UnicodeError, zmq.ZMQError) as error:
-            reason = zmq.strerror(error.errno or 0) if isinstance(error, zmq.ZMQError) else "there is no such host"
-            where = f"{printable(address.host)}, port {address.port}"
-            raise BusError("bad_setting", f"cannot listen on {where}: {reason}") from None
-        self.url = self._socket.getsockopt_string(zmq.LAST_ENDPOINT)
 
     def run(self) -> None:
         log.info("listening on %s", self.url)
@@ -76,33 +54,27 @@ class GrootServer:
         """Safe from any thread, and from a signal handler."""
         self._is_stopped = True
 
-    def close(self) -> None:
-        self._overrun.close()
-        self._context.destroy(linger=0)
-
     async def _serve(self) -> None:
-        asyncio.get_running_loop().add_reader(self._socket.fileno(), self._receive)
+        asyncio.get_running_loop().add_reader(self._listener.fileno(), self._receive)
         while not self._is_stopped:
             self._receive()
-            self._overrun.sweep()
+            self._listener.sweep()
             await asyncio.sleep(_SWEEP_EVERY_S)
 
     def _receive(self) -> None:
         """The socket's descriptor signals only changes, so this is also due after each send."""
         for _ in range(_REQUESTS_PER_TURN):
-            if self._is_stopped or not int(self._socket.events) & POLLIN:
+            if self._is_stopped or not (frames := self._listener.receive(_MAX_FRAMES)):
                 return
-            if frames := receive_now(self._socket, _MAX_FRAMES):
-                self._admit(frames)
+            self._admit(frames)
         asyncio.get_running_loop().call_soon(self._receive)
 
     def _admit(self, frames: list[zmq.Frame]) -> None:
-        self._overrun.finished.add(int(frames[-1].get(zmq.SRCFD)))
         body_at = next((at + 1 for at, frame in enumerate(frames[:-1]) if not len(frame)), 1)
         envelope, body = tuple(frame.bytes for frame in frames[:body_at]), frames[body_at:]
         self._newest.pop(envelope, None)
         if objection := self._objection(body):
-            return self._send(envelope, refusal(objection))
+            return self._listener.send([*envelope, refusal(objection)])
         task = asyncio.create_task(self._endpoints.answer(envelope[0], body[0].buffer))
         self._open_bytes[task], self._newest[envelope] = len(body[0]), task
         task.add_done_callback(lambda task: self._finish(envelope, task))
@@ -122,9 +94,5 @@ class GrootServer:
         # A client that has asked again gave up on this one, and would take its reply for the newer one's.
         if self._newest.get(envelope) is task and not task.cancelled():
             del self._newest[envelope]
-            self._send(envelope, task.result())
+            self._listener.send([*envelope, task.result()])
             self._receive()
-
-    def _send(self, envelope: Envelope, reply: bytes) -> None:
-        with suppress(zmq.ZMQError):  # the client has gone
-            send_now(self._socket, [*envelope, reply])

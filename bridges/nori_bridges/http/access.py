@@ -14,7 +14,7 @@ from nori_bridges.http.settings import HttpSettings
 from nori_bridges.serving.options import TOKEN_VARIABLE
 from nori_bridges.serving.tokens import Token, credentials
 from nori_bridges.serving.web import refusal, unauthorized
-from nori_bus.errors import BusError
+from nori_bus import BusError
 from nori_foreign.tokens import read_secret
 
 _GRANT_DOMAIN = "nori-infer-grant-v1"

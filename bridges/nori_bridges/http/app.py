@@ -21,8 +21,7 @@ from nori_bridges.serving.gateway import Gateway, OverLimitError, data_of
 from nori_bridges.serving.pictures import read_picture
 from nori_bridges.serving.server import WebServer
 from nori_bridges.serving.web import json_app, json_response, parse_model, read_body
-from nori_bus import BusError, Chunk, Image, Meta
-from nori_bus.wire.messages import Outcome, Result
+from nori_bus import BusError, Chunk, Image, Meta, Result
 
 _USUAL_MAX_IMAGES = 6
 _BYTES_BESIDE_IMAGES = 2**20
@@ -166,5 +165,5 @@ def _session_name(*parts: str) -> str:
     return "http-" + hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]
 
 
-def _compute_ms(outcome: Outcome) -> float:
+def _compute_ms(outcome: Chunk | Result) -> float:
     return round(outcome.timing.queue_ms + outcome.timing.compute_ms, 1)

@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
-from nori_bridges.serving.options import listen_options, tls_options
+from nori_bridges.serving.options import Command, listen_options, stacked, tls_options
 from nori_bridges.serving.running import run_until_signal
-from nori_bus.errors import needs_extra
-from nori_bus.policy.settings import adapter_settings
-from nori_bus.process.flags import SECONDS, Command, client_options, model_options, stacked
+from nori_bus import client_options
+from nori_bus.sdk import SECONDS, model_options, needs_extra
 
 _PORT = 7860
 _COUNT = click.IntRange(min=1)
@@ -63,4 +62,4 @@ def serve(kind: str, model: str | None, settings: dict[str, str], bind: str, **o
         from nori_bridges.http.settings import HttpSettings
 
     http_settings = HttpSettings(node=bind, insecure=False, **options)
-    run_until_signal(open_container(kind, adapter_settings(model, settings), http_settings))
+    run_until_signal(open_container(kind, model, settings, http_settings))

@@ -1,20 +1,15 @@
 """A LeRobot dataset's episodes as acts to ask, with the demonstrated actions to compare."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nori_bus.errors import BusError, listing, needs_extra, printable
-from nori_bus.recording.reader import OnProgress
-from nori_bus.replay.sources import Case, ReplaySource, Selection
-from nori_bus.wire.arrays import as_floats
-from nori_bus.wire.images import Image
-from nori_bus.wire.messages import Call, Inputs, State
-from nori_bus.wire.meta import Meta
+from nori_bus import BusError, Call, Image, Inputs, Meta, State, printable
+from nori_bus.sdk import Case, ReplaySource, Selection, as_floats, listing, needs_extra
 from nori_foreign.lerobot import ACTION, STATE, flat_names
 
 _DEFAULT_ACT_HZ = 1.0
@@ -24,7 +19,7 @@ _CONVERT = "python -m lerobot.scripts.convert_dataset_v21_to_v30"
 class DatasetSource(ReplaySource):
     """`location` is a folder, or a Hub id. The frames are those that LeRobot's loader gives to training."""
 
-    def __init__(self, location: str, selection: Selection, on_progress: OnProgress) -> None:
+    def __init__(self, location: str, selection: Selection, on_progress: Callable[[float], None]) -> None:
         super().__init__(location, selection, on_progress)
         if tuple(selection.patterns) != ("*",):
             raise BusError("bad_setting", "--topic is for recordings; a dataset has --episode")

@@ -7,9 +7,8 @@ from typing import NoReturn
 from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.utils.constants import ACTION
 
-from nori_bus import BusError, Client
-from nori_bus.client.waiting import wait_aloud
-from nori_bus.errors import listing, printable
+from nori_bus import BusError, Client, printable
+from nori_bus.sdk import listing, wait_aloud
 
 
 @PreTrainedConfig.register_subclass("nori_bus")

@@ -10,10 +10,8 @@ from lerobot.utils.constants import OBS_IMAGE, OBS_STATE
 from nori_bridges.lerobot_policy.configuration_nori_bus import NoriBusConfig
 from nori_bridges.lerobot_policy.proxy import Proxy, Sensed
 from nori_bridges.lerobot_policy.rollout import Rollout, is_running
-from nori_bus import BusError
-from nori_bus.client.latch import Latch
-from nori_bus.client.waiting import wait_aloud
-from nori_bus.wire.matching import short_camera_name, short_joint_name
+from nori_bus import BusError, Latch
+from nori_bus.sdk import short_camera_name, short_joint_name, wait_aloud
 
 
 class NoriBusPolicy(PreTrainedPolicy):  # type: ignore[misc]

@@ -16,12 +16,8 @@ import numpy as np
 
 from nori_bridges.lerobot_policy.receipts import Receipts
 from nori_bridges.lerobot_policy.rollout import Rollout
-from nori_bus import BusError, Chunk, Client, Continuation, Meta
-from nori_bus.client.inputs import StateLike
-from nori_bus.client.latch import Latch
-from nori_bus.errors import printable
-from nori_bus.wire.arrays import Floats
-from nori_bus.wire.images import Pixels
+from nori_bus import BusError, Chunk, Client, Continuation, Latch, Meta, printable
+from nori_bus.sdk import Floats, Pixels
 
 log = logging.getLogger(__name__)
 
@@ -200,7 +196,7 @@ class Proxy:
         task = self._latch.task
         return task.text if task and (task != self._old_task or not sensed.task) else sensed.task
 
-    def _state(self, sensed: Sensed) -> StateLike:
+    def _state(self, sensed: Sensed) -> dict[str, float] | Floats:
         return self._rollout.named(sensed.state) if self._rollout else sensed.state
 
     def _rows(self, chunk: Chunk) -> Floats:

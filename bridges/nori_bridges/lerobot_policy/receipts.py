@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nori_bus.client.latch import Latch
+from nori_bus import Latch
 
 log = logging.getLogger(__name__)
 

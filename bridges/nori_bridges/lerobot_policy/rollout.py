@@ -14,11 +14,8 @@ from typing import Any
 import numpy as np
 
 from nori_bridges.lerobot_policy.receipts import why_unknown
-from nori_bus import BusError, Meta
-from nori_bus.errors import listing
-from nori_bus.wire.arrays import Floats
-from nori_bus.wire.matching import order_state, short_joint_name
-from nori_bus.wire.messages import State
+from nori_bus import BusError, Meta, State
+from nori_bus.sdk import Floats, listing, order_state, short_joint_name
 
 log = logging.getLogger(__name__)
 

@@ -13,8 +13,8 @@ from nori_bridges.lerobot_robot.answers import AnswerTimes
 from nori_bridges.lerobot_robot.calibration import refusing_calibration
 from nori_bridges.lerobot_robot.cameras import Frames, make_safe_to_close
 from nori_bridges.lerobot_robot.flags import parse_flags, refusing
-from nori_bus.errors import BusError, listing, needs_extra
-from nori_bus.robot.driver import Driver, Reading
+from nori_bus import BusError, Driver, Reading
+from nori_bus.sdk import listing, needs_extra
 
 with needs_extra("lerobot"):
     from lerobot.robots import Robot, RobotConfig, make_robot_from_config

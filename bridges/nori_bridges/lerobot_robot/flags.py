@@ -8,7 +8,8 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
-from nori_bus.errors import BusError, listing, needs_extra, printable, suggestion
+from nori_bus import BusError, printable
+from nori_bus.sdk import listing, needs_extra, suggestion
 
 with needs_extra("lerobot"):
     import draccus

@@ -15,8 +15,7 @@ from nori_bridges.serving.gateway import Gateway
 from nori_bridges.serving.server import WebServer
 from nori_bridges.serving.tokens import Token
 from nori_bridges.serving.web import check_bearer, json_app, json_response, parse_model, plain_status_of, read_body
-from nori_bus import BusError, Chunk, Meta
-from nori_bus.errors import printable
+from nori_bus import BusError, Chunk, Meta, printable
 
 
 @contextmanager

@@ -4,9 +4,8 @@ from typing import Any
 
 import pybase64
 
-from nori_bus import BusError
-from nori_bus.errors import printable
-from nori_bus.wire.arrays import Floats, array_from_bytes
+from nori_bus import BusError, printable
+from nori_bus.sdk import Floats, array_from_bytes
 
 _DATA = "__numpy__"
 

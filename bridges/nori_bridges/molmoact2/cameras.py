@@ -3,8 +3,7 @@
 from collections.abc import Collection, Mapping
 
 from nori_bus import BusError, Meta
-from nori_bus.errors import listing
-from nori_bus.wire.matching import check_camera_map, short_camera_name
+from nori_bus.sdk import check_camera_map, listing, short_camera_name
 from nori_foreign.robots import PRESETS
 
 SUFFIX = "_cam"

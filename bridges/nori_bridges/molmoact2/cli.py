@@ -8,8 +8,8 @@ from nori_bridges.molmoact2.settings import MolmoAct2Settings
 from nori_bridges.serving.keyed.options import camera_option
 from nori_bridges.serving.options import listen_options, tls_options
 from nori_bridges.serving.running import run_until_signal
-from nori_bus.errors import needs_extra
-from nori_bus.process.flags import client_options
+from nori_bus import client_options
+from nori_bus.sdk import needs_extra
 
 
 @click.command()

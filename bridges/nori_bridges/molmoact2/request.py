@@ -9,10 +9,9 @@ from nori_bridges.molmoact2.arrays import decoded
 from nori_bridges.molmoact2.cameras import SUFFIX
 from nori_bridges.serving.keyed.values import image_at, read_images
 from nori_bridges.serving.pictures import read_picture
-from nori_bus import BusError, Image
-from nori_bus.errors import printable
-from nori_bus.wire.arrays import Floats, as_floats
-from nori_bus.wire.limits import MAX_IMAGE_PIXELS
+from nori_bus import BusError, Image, printable
+from nori_bus.sdk import Floats, as_floats
+from nori_bus.sdk.limits import MAX_IMAGE_PIXELS
 
 MAX_BODY_BYTES = 2**26
 

@@ -9,8 +9,8 @@ from nori_bridges.openpi.settings import OpenpiSettings
 from nori_bridges.serving.keyed.options import key_options
 from nori_bridges.serving.options import listen_options, tls_options
 from nori_bridges.serving.running import run_until_signal
-from nori_bus.errors import needs_extra, printable
-from nori_bus.process.flags import client_options, pairs
+from nori_bus import client_options, printable
+from nori_bus.sdk import needs_extra, pairs
 from nori_foreign.robots import PRESETS
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from nori_bridges.serving.keyed import groups
 from nori_bridges.serving.keyed.key_map import KeyMap
 from nori_bus import Meta
-from nori_bus.wire.matching import short_camera_name
+from nori_bus.sdk import short_camera_name
 
 # vLLM-Omni's clients reject a handshake without these, so a policy that has none of its own gets the usual ones.
 _USUAL_SIZE = (224, 224)

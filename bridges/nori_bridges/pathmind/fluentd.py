@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from nori_bus.errors import printable
+from nori_bus import printable
 
 log = logging.getLogger(__name__)
 

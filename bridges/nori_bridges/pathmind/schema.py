@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import pydantic
 
-from nori_bus.errors import BusError, printable, suggestion
-from nori_bus.files.document import Problem, Value, read_document
-from nori_bus.wire.limits import MAX_STATE_WIDTH
+from nori_bus import BusError, printable
+from nori_bus.sdk import Problem, Value, read_document, suggestion
+from nori_bus.sdk.limits import MAX_STATE_WIDTH
 
 _SCALARS = {"int": Annotated[int, pydantic.Field(gt=-(2**63), lt=2**63)], "float": pydantic.FiniteFloat, "bool": bool}
 _TYPES = (*_SCALARS, *(f"List[{name}]" for name in _SCALARS))

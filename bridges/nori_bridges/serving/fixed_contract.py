@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping
 
 from nori_bus import BusError, Meta
-from nori_bus.errors import listing
+from nori_bus.sdk import listing
 
 log = logging.getLogger(__name__)
 

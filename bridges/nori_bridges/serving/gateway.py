@@ -11,11 +11,9 @@ from typing import Any, TypeVar
 import msgspec
 
 from nori_bridges.serving.settings import Settings
-from nori_bus import BusError, Chunk, Client, Meta
-from nori_bus.client.caller import MAX_CALLS_AT_ONCE
-from nori_bus.errors import listing, printable
-from nori_bus.wire.limits import MAX_INSTRUCTION_CHARS
-from nori_bus.wire.messages import Result
+from nori_bus import BusError, Chunk, Client, Meta, Result, printable
+from nori_bus.sdk import listing
+from nori_bus.sdk.limits import MAX_CALLS_AT_ONCE, MAX_INSTRUCTION_CHARS
 
 log = logging.getLogger(__name__)
 

@@ -1,15 +1,23 @@
 """The flags behind `Settings`. `--help` imports this, so it imports nothing heavy."""
 
 from collections.abc import Callable
+from functools import reduce
 from pathlib import Path
+from typing import Any, TypeVar
 
 import click
 
-from nori_bus.process.flags import SECONDS, Command, stacked
+from nori_bus.sdk import SECONDS
 
 TOKEN_VARIABLE = "NORI_INFER_TOKEN"
 
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def stacked(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def listen_options(

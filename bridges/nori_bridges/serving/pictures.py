@@ -5,7 +5,7 @@ import re
 import pybase64
 
 from nori_bus import BusError, Image
-from nori_bus.wire.pictures import decode_picture
+from nori_bus.sdk import decode_picture
 
 _MAX_PREFIX_CHARS = 256
 _NOT_BASE64 = re.compile(r"[^A-Za-z0-9+/]+")

@@ -9,7 +9,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from nori_bridges.serving.settings import Settings
-from nori_bus.errors import BusError, printable
+from nori_bus import BusError, printable
 from nori_foreign.openpi import MAX_MESSAGE_BYTES
 
 log = logging.getLogger(__name__)

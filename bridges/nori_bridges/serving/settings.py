@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nori_bridges.serving.options import TOKEN_VARIABLE
-from nori_bus.errors import BusError, printable
-from nori_bus.wire.addresses import is_loopback
+from nori_bus import BusError, printable
+from nori_bus.sdk import is_loopback
 
 log = logging.getLogger(__name__)
 

@@ -16,7 +16,8 @@ from starlette.routing import BaseRoute
 from nori_bridges.serving.fixed_contract import PolicyChangedError
 from nori_bridges.serving.gateway import OverLimitError
 from nori_bridges.serving.tokens import Token, credentials
-from nori_bus.errors import BusError, Code, printable
+from nori_bus import BusError, printable
+from nori_bus.sdk import Code
 
 Model = TypeVar("Model", bound=pydantic.BaseModel)
 ErrorBody = Callable[[int, str], object]  # from the status and a sentence

@@ -14,7 +14,7 @@ from nori_adapters._speed.lean.reference import in_float32, without_cast_weights
 from nori_adapters._speed.lean.weights import NotCovered
 from nori_adapters.lerobot.engine import Engine
 from nori_adapters.lerobot.lean.form import Change, LeanForm
-from nori_bus.errors import printable
+from nori_bus import printable
 
 log = logging.getLogger(__name__)
 

@@ -3,9 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from nori_bus import BusError, Meta
-from nori_bus.errors import listing, printable, suggestion
-from nori_bus.wire.matching import short_joint_name
+from nori_bus import BusError, Meta, printable
+from nori_bus.sdk import listing, short_joint_name, suggestion
 from nori_foreign.robots import SO100_JOINTS
 
 Groups = dict[str, list[int]]  # name -> the places of its values in the policy's vector

@@ -9,8 +9,8 @@ from nori_bridges.serving.keyed import groups, history
 from nori_bridges.serving.keyed.key_map import KeyMap, StateKeys, is_state_group
 from nori_bridges.serving.keyed.values import Series, image_at, read_images, read_vectors
 from nori_bus import BusError, Image, Meta
-from nori_bus.wire.arrays import Floats
-from nori_bus.wire.limits import MAX_STATE_WIDTH
+from nori_bus.sdk import Floats
+from nori_bus.sdk.limits import MAX_STATE_WIDTH
 from nori_foreign.robots import Preset
 
 MAX_BATCH = 64

@@ -10,9 +10,8 @@ from typing import Any
 from nori_bridges.serving.keyed import groups
 from nori_bridges.serving.keyed.groups import Groups
 from nori_bridges.serving.keyed.options import KeyedSettings
-from nori_bus import BusError, Meta
-from nori_bus.errors import listing, printable
-from nori_bus.wire.matching import check_camera_map, short_camera_name, short_joint_name
+from nori_bus import BusError, Meta, printable
+from nori_bus.sdk import check_camera_map, listing, short_camera_name, short_joint_name
 from nori_foreign.observation_keys import dotted, plain_name
 from nori_foreign.robots import PRESETS, Preset
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
+from nori_bridges.serving.options import stacked
 from nori_bridges.serving.settings import Settings
-from nori_bus.process.flags import pairs, stacked
+from nori_bus.sdk import pairs
 
 _MAP: dict[str, Any] = {"multiple": True, "callback": pairs}
 

@@ -15,9 +15,8 @@ from nori_bridges.serving.keyed.inputs import KeyedInputs
 from nori_bridges.serving.keyed.key_map import KeyMap, recognise
 from nori_bridges.serving.keyed.options import KeyedSettings
 from nori_bridges.serving.keyed.values import read_prompts
-from nori_bus import BusError, Chunk, Meta
-from nori_bus.errors import printable
-from nori_bus.wire.arrays import Floats
+from nori_bus import BusError, Chunk, Meta, printable
+from nori_bus.sdk import Floats
 from nori_foreign.observation_keys import flatten
 from nori_foreign.robots import Preset
 

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nori_bus import BusError, Image
-from nori_bus.errors import printable
-from nori_bus.wire.arrays import as_floats
+from nori_bus import BusError, Image, printable
+from nori_bus.sdk import as_floats
 from nori_foreign.observation_keys import dotted
 
 _PROMPT_PREFIXES = ("prompt", "language", "annotation", "task")
