@@ -2,18 +2,39 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 import click
 
-from nori_bus.errors import printable
-from nori_bus.process.flags import NOT_NEGATIVE, PATH, POSITIVE, Command, json_option, stacked
+from nori_bus.errors import BusError, printable
+from nori_bus.process.flags import NOT_NEGATIVE, PATH, POSITIVE, Command, Number, json_option, stacked
+from nori_bus.recording.clock import ClockTime, Moment
+
+
+class Time(click.ParamType):
+    """A `Moment`: seconds since a recording's first message, or a clock time."""
+
+    name = "time"
+
+    def __init__(self, seconds: Number = NOT_NEGATIVE) -> None:
+        self._seconds = seconds
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not isinstance(value, str) or ":" not in value:
+            return self._seconds.convert(value, param, ctx)
+        try:
+            return ClockTime.parse(value)
+        except ValueError:
+            forms = "90 (seconds), 14:03, 14:03:20 or '2026-03-01 14:03'"
+            self.fail(f"{printable(repr(value), 80)} is not a time: write {forms}", param, ctx)
 
 
 def span_options(command: Command) -> Command:
-    """Adds `from_s` and `to_s`."""
+    """Adds `from_s` and `to_s`, for `Recording.span`."""
+    when = "at a clock time such as 14:03, or this many seconds after the first message."
     return stacked(
-        click.option("--from-s", type=NOT_NEGATIVE, help="Start this long after the first message."),
-        click.option("--to-s", type=POSITIVE, help="End this long after the first message."),
+        click.option("--from-s", "--from", "from_s", type=Time(), help=f"Start {when}"),
+        click.option("--to-s", "--to", "to_s", type=Time(POSITIVE), help=f"End {when}"),
     )(command)
 
 
@@ -43,20 +64,43 @@ def warn_of(faults: Iterable[str], name: str) -> None:
         click.echo(f"Warning: {name}: {fault}", err=True)
 
 
+def check_output(flag: str, path: Path, *suffixes: str) -> None:
+    """Before the work, not after. An earlier output is replaced, and a recording must never be."""
+    if path.suffix.lower() not in suffixes or not path.parent.is_dir():
+        needed = f"a {suffixes[0]} file in a folder that exists"
+        raise BusError("bad_setting", f"{flag} needs {needed}, not {printable(str(path))}")
+
+
+def write_output(path: Path, content: bytes) -> None:
+    try:
+        path.write_bytes(content)
+    except OSError as error:
+        raise BusError("bad_output", f"cannot write {printable(str(path))}: {error.strerror}") from None
+
+
 @click.command()
 @click.argument("path", metavar="IN.mcap", type=PATH)
+@click.option("--events", is_flag=True, help="List its episodes and events instead, with their clock times.")
+@span_options
 @json_option
-def info(path: Path, as_json: bool) -> None:
+def info(path: Path, events: bool, from_s: Moment | None, to_s: Moment | None, as_json: bool) -> None:
     """Summarise a recording: topics, acts, checkpoints, and what is missing."""
     import msgspec
 
     from nori_bus.process.terminal import Progress
+    from nori_bus.recording import history
     from nori_bus.recording.reader import Recording
     from nori_bus.recording.summary import describe, summarise
 
+    if not events and (from_s, to_s) != (None, None):
+        raise click.UsageError("--from and --to need --events")
     with Progress("reading") as progress:
-        summary = summarise(Recording(path, progress))
-    click.echo(msgspec.json.encode(summary) if as_json else "\n".join(describe(summary)))
+        recording = Recording(path, progress)
+        found = history.read(recording, recording.span(from_s, to_s)) if events else summarise(recording)
+    if isinstance(found, history.History):
+        warn_of(recording.faults, recording.name)
+    lines = history.describe(found) if isinstance(found, history.History) else describe(found)
+    click.echo(msgspec.json.encode(found) if as_json else "\n".join(lines))
 
 
 @click.command()
@@ -66,7 +110,7 @@ def info(path: Path, as_json: bool) -> None:
 @click.option("--acts", type=click.IntRange(min=1), help="End after this many acts.")
 @topic_option("*/calls")
 def cut(
-    path: Path, out: Path, from_s: float | None, to_s: float | None, acts: int | None, patterns: tuple[str, ...]
+    path: Path, out: Path, from_s: Moment | None, to_s: Moment | None, acts: int | None, patterns: tuple[str, ...]
 ) -> None:
     """Make a small fixture that `replay --check` can still run.
 
@@ -74,11 +118,11 @@ def cut(
     """
     from nori_bus.process.terminal import Progress
     from nori_bus.recording import copying
-    from nori_bus.recording.reader import Recording, Span
+    from nori_bus.recording.reader import Recording
 
     with Progress("cutting") as progress:
         source = Recording(path, progress)
-        messages, checkable = copying.cut(source, out, Span(from_s, to_s), patterns, acts)
+        messages, checkable = copying.cut(source, out, source.span(from_s, to_s), patterns, acts)
     warn_of(source.faults, source.name)
     size_mb = out.stat().st_size / 1e6
     click.echo(f"Wrote {printable(str(out))}: {messages} messages, {checkable} acts to check, {size_mb:.2f} MB")

@@ -8,8 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from nori_bus.cli.recordings import span_options, topic_option, warn_of
-from nori_bus.errors import BusError, printable
+from nori_bus.cli.recordings import check_output, span_options, topic_option, warn_of, write_output
 from nori_bus.policy.settings import adapter_settings
 from nori_bus.process.flags import (
     NOT_NEGATIVE,
@@ -22,6 +21,7 @@ from nori_bus.process.flags import (
     stacked,
 )
 from nori_bus.process.signals import handling, interrupt
+from nori_bus.recording.clock import ClockTime
 
 _OF_PLAYING = {"speed", "loop", "remap"}
 _OF_BOTH = {"location", "from_s", "to_s", "patterns", "node", "keys", "insecure"}
@@ -90,13 +90,19 @@ def replay(ctx: click.Context, /, **flags: Any) -> None:
         raise click.UsageError("give --kind or --node, not both")
     if not flags["kind"] and given & {"model", "settings"}:
         raise click.UsageError("--model and --set need --kind")
+    if is_dataset and _has_clock_time(flags):
+        raise click.UsageError("a dataset has no clock times: give --from and --to in seconds")
     (_check if is_check else _play)(flags)
+
+
+def _has_clock_time(flags: dict[str, Any]) -> bool:
+    return any(isinstance(flags[name], ClockTime) for name in ("from_s", "to_s"))
 
 
 def _play(flags: dict[str, Any]) -> None:
     from nori_bus import Client
     from nori_bus.process.terminal import Progress
-    from nori_bus.recording.reader import Recording, Span
+    from nori_bus.recording.reader import Recording
     from nori_bus.replay.paced import play
 
     with handling(interrupt, "SIGTERM"), Progress("playing") as progress:
@@ -105,7 +111,7 @@ def _play(flags: dict[str, Any]) -> None:
             published = play(
                 recording,
                 lambda robot: Client(flags["node"], flags["keys"], robot, insecure=flags["insecure"]),
-                span=Span(flags["from_s"], flags["to_s"]),
+                span=recording.span(flags["from_s"], flags["to_s"]),
                 **{name: flags[name] for name in ("patterns", *_OF_PLAYING)},
             )
         except KeyboardInterrupt:
@@ -122,7 +128,7 @@ def _check(flags: dict[str, Any]) -> None:
 
     from nori_bus import Client
     from nori_bus.process.terminal import Progress
-    from nori_bus.recording.reader import Span
+    from nori_bus.recording.reader import Recording, Span
     from nori_bus.replay.check import check
     from nori_bus.replay.gates import Gates
     from nori_bus.replay.page import Page
@@ -130,10 +136,11 @@ def _check(flags: dict[str, Any]) -> None:
     from nori_bus.replay.sources import Selection, open_source
 
     gates = Gates(**{field.name: flags[field.name] for field in fields(Gates)})
-    span = Span(flags["from_s"], flags["to_s"])
+    moments = flags["from_s"], flags["to_s"]
+    span = Recording(Path(flags["location"])).span(*moments) if _has_clock_time(flags) else Span(*moments)
     selection = Selection(span=span, patterns=flags["patterns"], episodes=flags["episodes"], act_hz=flags["act_hz"])
     if html := flags["html"]:
-        _check_report_path(html)
+        check_output("--html", html, ".html", ".htm")
     page = Page()
     with ExitStack() as stack, redirect_stdout(sys.stderr):  # what a model prints must not spoil the JSON
         source = open_source(flags["location"], selection, stack.enter_context(Progress("checking")))
@@ -146,14 +153,5 @@ def _check(flags: dict[str, Any]) -> None:
         report = check(source, policy, gates, flags["cameras"], page.add if html else None)
     click.echo(msgspec.json.encode(report) if flags["as_json"] else "\n".join(report.lines()))
     if html:
-        try:
-            html.write_text(page.render(report), "utf-8")
-        except OSError as error:
-            raise BusError("bad_output", f"cannot write {printable(str(html))}: {error.strerror}") from None
+        write_output(html, page.render(report).encode())
     sys.exit(0 if report.passed else 1)
-
-
-def _check_report_path(path: Path) -> None:
-    """Before the work, not after. An earlier report is replaced, and a recording must never be."""
-    if path.suffix.lower() not in (".html", ".htm") or not path.parent.is_dir():
-        raise BusError("bad_setting", f"--html needs a .html file in a folder that exists, not {printable(str(path))}")

@@ -23,6 +23,7 @@ with needs_extra("record"):
     from mcap.exceptions import McapError
     from mcap.opcode import Opcode
     from mcap.reader import SeekingReader
+    from mcap.summary import Summary
     from mcap.writer import MCAP0_MAGIC
 
 MAX_RECORD_BYTES = 2**29  # twice the bus's largest message
@@ -101,6 +102,19 @@ class Container:
                     yield packet
         self._torn_bytes = (self._torn_bytes or 0) + max(0, self.size_bytes - self.read_bytes)
 
+    def times_ns(self) -> tuple[int, int]:
+        """Of the first message, and of the latest. A file with no index is read through for that."""
+        times_ns = (packet.time_ns for packet in self.packets())
+        first_ns = next(times_ns, 0)
+        if (summary := self._summary()) and summary.statistics:
+            return first_ns, summary.statistics.message_end_time
+        return first_ns, max(times_ns, default=first_ns)
+
+    def _summary(self) -> Summary | None:
+        with suppress(Exception), self.path.open("rb") as file:  # the end may be damaged in any way
+            return SeekingReader(file, record_size_limit=MAX_RECORD_BYTES).get_summary()
+        return None
+
     @contextmanager
     def _open(self) -> Iterator[IO[bytes]]:
         try:
@@ -162,13 +176,11 @@ class Container:
 
     def _note_damage(self, size_bytes: int) -> None:
         """The damage may have taken channels with it, and a file that was closed lists them again at its end."""
-        if not self._damaged_bytes:
-            with suppress(Exception), self.path.open("rb") as file:  # the end may be damaged in any way too
-                if summary := SeekingReader(file, record_size_limit=MAX_RECORD_BYTES).get_summary():
-                    for schema in summary.schemas.values():
-                        self._define(schema)
-                    for channel in summary.channels.values():
-                        self._define(channel)
+        if not self._damaged_bytes and (summary := self._summary()):
+            for schema in summary.schemas.values():
+                self._define(schema)
+            for channel in summary.channels.values():
+                self._define(channel)
         self._damaged_bytes += size_bytes
 
 

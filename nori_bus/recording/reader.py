@@ -1,13 +1,14 @@
 """A recording as a stream of bus messages. Memory does not grow with its length."""
 
 import heapq
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 from nori_bus.errors import BusError, printable
+from nori_bus.recording.clock import ClockTime, Moment
 from nori_bus.recording.container import Container, Packet
 from nori_bus.recording.format import PROFILE, PROFILE_PREFIX, VERSION, Decoder
 from nori_bus.wire.messages import Chunk, Message
@@ -33,8 +34,8 @@ class Span:
     to_s: float | None = None
 
     def __post_init__(self) -> None:
-        if not (self.from_s or 0) < (math.inf if self.to_s is None else self.to_s):
-            raise BusError("bad_setting", f"no time lies between {self.from_s or 0:g} s and {self.to_s} s")
+        if self.from_s is not None and self.to_s is not None and not self.from_s < self.to_s:
+            raise BusError("bad_setting", f"no time lies between {self.from_s:g} s and {self.to_s:g} s")
 
     def __contains__(self, time_s: float) -> bool:
         return (not self.from_s or self.from_s <= time_s) and (self.to_s is None or time_s < self.to_s)
@@ -59,6 +60,19 @@ class Recording:
     @property
     def faults(self) -> list[str]:
         return self.container.faults
+
+    @cached_property
+    def unix_times_s(self) -> tuple[float, float]:
+        """Of the first message, and of the latest."""
+        first_ns, last_ns = self.container.times_ns()
+        return first_ns / 1e9, last_ns / 1e9
+
+    def time_s(self, moment: Moment) -> float:
+        """Since the first message."""
+        return moment.unix_s(*self.unix_times_s) - self.unix_times_s[0] if isinstance(moment, ClockTime) else moment
+
+    def span(self, start: Moment | None, end: Moment | None) -> Span:
+        return Span(*(None if moment is None else self.time_s(moment) for moment in (start, end)))
 
     def packets(self, span: Span = WHOLE) -> Iterator[tuple[float, Packet]]:
         """Each with its time since the first."""

@@ -12,7 +12,7 @@ from nori_bus.errors import BusError, listing, printable
 from nori_bus.replay.comparison import Comparison, compare, joint_names
 from nori_bus.replay.gates import DEFAULT_TOLERANCE, Finding, Gates, Judge
 from nori_bus.replay.policies import Policy, columns, fitted
-from nori_bus.replay.report import Joint, Report, Side
+from nori_bus.replay.report import Joint, RecordedCheckpoint, Report, Side
 from nori_bus.replay.sources import Case, ReplaySource
 from nori_bus.robot.config.binding import units_differ
 from nori_bus.wire.matching import check_ability, check_camera_map
@@ -43,6 +43,7 @@ def check(
     at_known_rate = structs.replace(policy.meta, chunk_hz=policy.meta.chunk_hz or first.meta.chunk_hz)
     judge, totals, asker = Judge(gates, at_known_rate, joints), _Totals(joints), _Asker(policy, cameras)
     for number, case in enumerate(chain([first], cases), 1):
+        totals.count_checkpoint(number, case)
         try:
             compared = asker.ask(number, case)
         except BusError as error:
@@ -50,7 +51,7 @@ def check(
                 raise BusError(error.code, f"act {number} ({printable(case.where)}): {error.message}") from None  # type: ignore[arg-type]
             totals.note([Finding(gate="answer", message=str(error))], number, case.where)
             continue
-        findings = [_explained(finding, compared) for finding in judge.of_act(compared)]
+        findings = [_explained(finding, compared, totals) for finding in judge.of_act(compared)]
         totals.add(compared)
         totals.note(findings, number, case.where)
         if on_act:
@@ -67,14 +68,18 @@ def check(
         guard={"clamped": judge.guard.clamped, "rejected": judge.guard.rejected} if judge.guard else None,
         units=policy.meta.units or first.meta.units,
         recorded=_side(first.meta, totals.recorded_ms),
+        recorded_checkpoints=list(totals.checkpoints.values()),
         replayed=_side(policy.meta, totals.replayed_ms),
         skipped=dict(source.skipped),
         faults=source.faults,
     )
 
 
-def _explained(finding: Finding, compared: Comparison) -> Finding:
-    if finding.gate == "tolerance" and (causes := compared.rounding_causes):
+def _explained(finding: Finding, compared: Comparison, totals: "_Totals") -> Finding:
+    recorded = compared.case.meta.checkpoint
+    if len(totals.checkpoints) > 1 and recorded != compared.chunk.meta.checkpoint:
+        finding.message += f"; the recording changes checkpoint, and this act is of {printable(recorded)}"
+    elif finding.gate == "tolerance" and (causes := compared.rounding_causes):
         finding.message += f"; it may be rounding: {', and '.join(causes)}"
     return finding
 
@@ -115,6 +120,7 @@ class _Asker:
 class _Totals:
     def __init__(self, joints: Sequence[str]) -> None:
         self.findings: dict[str, Finding] = {}  # by gate
+        self.checkpoints: dict[str, RecordedCheckpoint] = {}
         self.identical_acts = self.seams = self._rows = 0
         self.recorded_ms, self.replayed_ms = array("f"), array("f")
         self._joints = joints
@@ -123,6 +129,10 @@ class _Totals:
     @property
     def mean_error(self) -> np.ndarray:
         return np.divide(self._error_sum, max(self._rows, 1))
+
+    def count_checkpoint(self, number: int, case: Case) -> None:
+        checkpoint = case.meta.checkpoint
+        self.checkpoints.setdefault(checkpoint, RecordedCheckpoint(checkpoint, number, case.where)).acts += 1
 
     def add(self, compared: Comparison) -> None:
         error = compared.error

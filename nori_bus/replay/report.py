@@ -1,6 +1,7 @@
 """The outcome of a check: what `--json` prints, and the same in words."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 
 import msgspec
 
@@ -23,6 +24,13 @@ class Side(msgspec.Struct):
     compute_ms: dict[str, float]  # median, p95 and max; empty if unknown
 
 
+class RecordedCheckpoint(msgspec.Struct):
+    checkpoint: str
+    first_act: int
+    where: str
+    acts: int = 0
+
+
 class Report(msgspec.Struct, kw_only=True):
     version: int = 1
     passed: bool
@@ -34,7 +42,8 @@ class Report(msgspec.Struct, kw_only=True):
     joints: dict[str, Joint]
     guard: dict[str, int] | None  # chunks that it would have clamped, and rejected
     units: str | None
-    recorded: Side
+    recorded: Side  # as of the first act
+    recorded_checkpoints: list[RecordedCheckpoint]
     replayed: Side
     skipped: dict[str, int]  # acts, by the reason
     faults: list[str]  # what is missing from the source
@@ -50,7 +59,10 @@ class Report(msgspec.Struct, kw_only=True):
         remarks = [f"{count} acts were skipped: {reason}" for reason, count in self.skipped.items()]
         if self.guard:
             remarks.append(f"the guard would clamp {self.guard['clamped']} chunks, and reject {self.guard['rejected']}")
-        if old.checkpoint and old.checkpoint != new.checkpoint:
+        for before, after in pairwise(self.recorded_checkpoints):
+            change = f"at act {after.first_act} ({after.where}), from {before.checkpoint} to {after.checkpoint}"
+            remarks.append(f"the recording changes checkpoint {change}; check one part with --from, --to or --topic")
+        if len(self.recorded_checkpoints) == 1 and old.checkpoint and old.checkpoint != new.checkpoint:
             remarks.append(f"the checkpoint was {old.checkpoint}, and is {new.checkpoint}")
         if changed := [name for name, text in old.runtime.items() if new.runtime.get(name, text) != text]:
             remarks.append(listing(f"{name} was {old.runtime[name]} and is {new.runtime[name]}" for name in changed))

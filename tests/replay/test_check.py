@@ -1,6 +1,7 @@
 """`replay --check`: the same policy passes exactly, and any other is caught by act and joint."""
 
 import json
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -155,3 +156,18 @@ def test_a_sampling_policy_with_guidance_is_repeated_exactly(rig, tmp_path):
     report = check(path, "--model", folder, kind="lerobot", status=1)
     assert (report["identical_acts"], report["findings"][0]["act"]) == (0, 1)
     assert report["recorded"]["checkpoint"] != report["replayed"]["checkpoint"]
+
+
+def test_a_recording_that_changes_checkpoint_says_where(rig, heedful_run, tmp_path):
+    node = rig.node(HEEDFUL, shift=2.0)
+    with recording(rig, node, retrained := tmp_path / "retrained.mcap"):
+        drive(rig.client(node), episodes=1)
+    path = write(tmp_path / "both.mcap", read(heedful_run) + read(retrained))
+    report = check(path, status=1)
+    parts = [(part["checkpoint"], part["first_act"], part["acts"]) for part in report["recorded_checkpoints"]]
+    assert parts == [("heedful+0.0", 1, 6), ("heedful+2.0", 7, 3)]
+    assert report["findings"][0]["message"].endswith("this act is of heedful+2.0")
+    said = run("replay", path, "--kind", HEEDFUL, status=1).stdout
+    assert "the recording changes checkpoint at act 7" in said and "from heedful+0.0 to heedful+2.0" in said
+    change = datetime.fromtimestamp(read(retrained)[0].captured_s - 0.001).isoformat()
+    assert check(path, "--to", change)["identical_acts"] == 6

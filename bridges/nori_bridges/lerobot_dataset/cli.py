@@ -30,10 +30,11 @@ def export(
     """Write a recording as a LeRobot dataset, in a new folder."""
     from nori_bridges.lerobot_dataset.export import export as write
     from nori_bus.process.terminal import Progress
-    from nori_bus.recording.reader import Recording, Span
+    from nori_bus.recording.reader import Recording
 
     with Progress("exporting, in two passes") as progress:
-        recording, span = Recording(path, progress), Span(from_s, to_s)
+        recording = Recording(path, progress)
+        span = recording.span(from_s, to_s)
         done = write(recording, out, span=span, patterns=patterns, fps=fps, task=task, as_video=not no_video)
     warn_of([*recording.faults, *done.remarks], recording.name)
     click.echo(f"Wrote {printable(str(out))}: {done.episodes} episodes, {done.frames} frames at {done.fps} fps")
