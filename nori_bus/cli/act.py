@@ -15,6 +15,13 @@ _JSON_FIELDS = ("actions", "seed", "timing", "sources", "warnings", "info", "met
 @click.argument("instruction", default="")
 @click.option("--robot", metavar="ROBOT", help="Whose topics to use.  [default: the only one that publishes]")
 @click.option("--image", "images", multiple=True, metavar="[CAMERA=]FILE", help="In place of the live cameras.")
+@click.option(
+    "--depth",
+    "depth_files",
+    multiple=True,
+    metavar="CAMERA=FILE",
+    help="A 16-bit PNG, in millimetres, in place of the live depth.",
+)
 @click.option("--state", metavar="VALUES", help="In place of the live state: 1,2,3 or elbow=1,wrist=2.")
 @click.option("--blank", is_flag=True, help="Grey frames and a mid-range state, for whichever is not given.")
 @camera_option
@@ -28,6 +35,7 @@ def act(
     instruction: str,
     robot: str | None,
     images: tuple[str, ...],
+    depth_files: tuple[str, ...],
     state: str | None,
     blank: bool,
     cameras: dict[str, str],
@@ -43,9 +51,11 @@ def act(
     """Ask for one chunk, and print it. Nothing moves."""
     from nori_bus import Client
     from nori_bus.client.waiting import wait_aloud
+    from nori_bus.policy.blank import blank_depths
     from nori_bus.tools import fit, text, trial
 
     frames = trial.read_images(images) if images else None
+    depths = trial.read_depths(depth_files) or None
     values = None if state is None else trial.parse_state(state)
     with ExitStack() as stack:
         bus = stack.enter_context(Client(node, keys, robot, insecure=insecure))
@@ -53,9 +63,12 @@ def act(
         meta = wait_aloud(bus, timeout_s)
         if blank:
             frames = trial.blank_images(meta) if frames is None else frames
+            depths = depths or blank_depths(meta)
             values = trial.blank_state(meta) if values is None else values
         stats = bus.stats()
-        needs_topics = (frames is None and meta.cameras) or (values is None and meta.state_dim)
+        needs_topics = (
+            (frames is None and meta.cameras) or (values is None and meta.state_dim) or (depths is None and meta.depths)
+        )
         if robot is None and needs_topics and "act" in meta.abilities:
             bus = stack.enter_context(Client(node, keys, trial.only_robot(stats), insecure=insecure))
             bus.ping()  # connects, which is no part of the round trip
@@ -65,6 +78,7 @@ def act(
             instruction,
             images=frames,
             state=values,
+            depths=depths,
             seed=seed,
             num_steps=num_steps,
             session=trial.new_session(),

@@ -1,7 +1,7 @@
 """Version 1 of the format: bus messages to MCAP packets and back. docs/recording.md is the specification.
 
-Here a message's `captured_s` is Unix time. A call's current images are stored once, on topics of their own just
-before it, so that viewers draw what the model saw.
+Here a message's `captured_s` is Unix time. A call's current images and depths are stored once, on topics of their own
+just before it, so that viewers draw what the model saw.
 """
 
 from collections.abc import Iterable
@@ -16,6 +16,7 @@ from nori_bus.recording import schemas
 from nori_bus.recording.container import Channel, Packet, Schema
 from nori_bus.wire import codec, topics
 from nori_bus.wire.arrays import as_floats
+from nori_bus.wire.depth import Depth
 from nori_bus.wire.images import Image
 from nori_bus.wire.limits import MAX_IMAGES
 from nori_bus.wire.messages import CallRecord, Message, State
@@ -26,7 +27,7 @@ PROFILE = f"{PROFILE_PREFIX}{VERSION}"
 METADATA_NAME = "nori-bus"
 DROPS_TOPIC = ".recorder/dropped"  # no robot's name starts with a dot
 
-Content = Literal["image", "state", "data", "call", "call_image"]
+Content = Literal["image", "depth", "state", "data", "call", "call_image", "call_depth"]
 
 _MAX_JSON_BYTES = 2**14
 _JSON = msgspec.json.Encoder(enc_hook=lambda value: value.tolist() if value.size < _MAX_JSON_BYTES else "...")
@@ -43,7 +44,7 @@ def content_of(packet: Packet) -> str:
 
 def is_call(packet: Packet) -> bool:
     """A call, or one of its images."""
-    return content_of(packet) in ("call", "call_image")
+    return content_of(packet) in ("call", "call_image", "call_depth")
 
 
 def is_on(packet: Packet, patterns: Iterable[str]) -> bool:
@@ -60,6 +61,8 @@ def encode(message: Message, *, with_images: bool = True, as_joints: bool | None
         return _encode_call(message, message.call, with_images)
     if message.image:
         return [_packet(message, "image", _image(message.image))] if with_images else []
+    if message.depth:
+        return [_packet(message, "depth", _depth(message.depth))] if with_images else []
     if state := message.state:
         return [_packet(message, "state", _joints(state.names or [""] * len(state.values), state.values.tolist()))]
     if is_joint_map(message.data) if as_joints is None else as_joints:
@@ -91,6 +94,8 @@ class Decoder:
         match content_of(packet), schema and schema.name:
             case "image", _:
                 message.image = _read_image(packet)
+            case "depth", _:
+                message.depth = _read_depth(packet)
             case "state", "foxglove.JointStates":
                 names, values = _read_joints(packet)
                 message.state = State(values=as_floats(values, "state"), names=tuple(names) if any(names) else None)
@@ -101,7 +106,7 @@ class Decoder:
                 message.data = _read_wire(schemas.Data.FromString(packet.data)).data
             case "call", "nori_bus.Call":
                 return self._decode_call(message, packet)
-            case "call_image", _:
+            case "call_image" | "call_depth", _:
                 self._call_images[topic, packet.sequence] = packet
                 if len(self._call_images) > MAX_IMAGES:
                     del self._call_images[next(iter(self._call_images))]
@@ -117,10 +122,13 @@ class Decoder:
             raise ValueError("it holds no call")
         held, self._call_images = self._call_images, {}
         keys = {camera: (f"{message.topic}/{camera}", packet.sequence) for camera in stored.cameras}
-        if not all(key in held for key in keys.values()):
+        depth_keys = {camera: (f"{message.topic}/depth/{camera}", packet.sequence) for camera in stored.depths}
+        if not all(key in held for key in (*keys.values(), *depth_keys.values())):
             return Decoded(message, lacks_images=True)
         if images := {camera: _read_image(held[key]) for camera, key in keys.items()}:
             message.call.request.images = list(images.values()) if stored.by_position else images
+        if depth_keys:
+            message.call.request.depths = {camera: _read_depth(held[key]) for camera, key in depth_keys.items()}
         return Decoded(message)
 
 
@@ -141,12 +149,14 @@ def _encode_call(message: Message, record: CallRecord, with_images: bool) -> lis
     request, outcome = record.request, record.chunk or record.result
     given = request.images or {}
     images = given if isinstance(given, dict) else {str(at): image for at, image in enumerate(given)}
-    past = request.past if with_images else [replace(step, images=None) for step in request.past]
-    bare = replace(request, images=None if images else request.images, past=past)
+    past = request.past if with_images else [replace(step, images=None, depths=None) for step in request.past]
+    depths = request.depths or {}
+    bare = replace(request, images=None if images else request.images, depths=None, past=past)
     stored = schemas.Call(
         json=_json(_overview(record)),
         wire=_wire(replace(message, call=replace(record, request=bare))),
         cameras=list(images),
+        depths=list(depths),
         by_position=isinstance(given, list),
         instruction=request.instruction,
         queue_ms=outcome and outcome.timing.queue_ms,
@@ -156,6 +166,10 @@ def _encode_call(message: Message, record: CallRecord, with_images: bool) -> lis
     shown = [
         _packet(replace(message, topic=f"{message.topic}/{camera}"), "call_image", _image(image))
         for camera, image in (images.items() if with_images else ())
+    ]
+    shown += [
+        _packet(replace(message, topic=f"{message.topic}/depth/{camera}"), "call_depth", _depth(depth))
+        for camera, depth in (depths.items() if with_images else ())
     ]
     return [*shown, _packet(message, "call", stored)]
 
@@ -200,6 +214,20 @@ def _read_image(packet: Packet) -> Image:
         raw = schemas.RawImage.FromString(packet.data)
         return Image("raw", raw.height, raw.width, raw.data)
     return Image.of(schemas.CompressedImage.FromString(packet.data).data)
+
+
+def _depth(depth: Depth) -> schemas.CompressedImage | schemas.RawImage:
+    data = bytes(depth.data)
+    if depth.encoding == "png":
+        return schemas.CompressedImage(format="png", data=data)
+    return schemas.RawImage(encoding="16UC1", width=depth.width, height=depth.height, step=depth.width * 2, data=data)
+
+
+def _read_depth(packet: Packet) -> Depth:
+    if packet.channel.schema and packet.channel.schema.name == "foxglove.RawImage":
+        raw = schemas.RawImage.FromString(packet.data)
+        return Depth("raw", raw.height, raw.width, raw.data)
+    return Depth.of(schemas.CompressedImage.FromString(packet.data).data)
 
 
 def _joints(names: Any, values: Any) -> schemas.JointStates:

@@ -48,6 +48,7 @@ Call = _define(
         Field(number=6, name="queue_ms", type=Field.TYPE_DOUBLE),
         Field(number=7, name="compute_ms", type=Field.TYPE_DOUBLE),
         Field(number=8, name="first_action", type=Field.TYPE_FLOAT, label=Field.LABEL_REPEATED),
+        Field(number=9, name="depths", type=Field.TYPE_STRING, label=Field.LABEL_REPEATED),
     ],
 )
 

@@ -119,6 +119,8 @@ def _count_call(summary: Summary, record: CallRecord, lacks_images: bool) -> Non
 def _content(message: Message) -> str:
     if image := message.image:
         return f"{image.encoding} {image.width}x{image.height}"
+    if depth := message.depth:
+        return f"depth {depth.encoding} {depth.width}x{depth.height}"
     if message.state:
         return f"state of {len(message.state.values)}"
     return "calls" if message.call else "data"

@@ -1,7 +1,7 @@
 """A recording played onto a live bus, in its own time.
 
-Two rules keep a real arm still. Only cameras and state go out under their own names: all else, actions
-included, goes under `<robot>/replayed/`, where nothing obeys it. And nothing goes out for a robot that is live,
+Two rules keep a real arm still. Only cameras, depth and state go out under their own names: all else,
+actions included, goes under `<robot>/replayed/`, where nothing obeys it. And nothing goes out for a robot that is live,
 whose policy would act on the recorded frames.
 """
 
@@ -58,7 +58,7 @@ class _StandIn:
                 "or a robot's key with --remap OLD=NEW",
             )
         wait_aloud(bus, _READY_WITHIN_S)
-        with bus.subscribe(f"{bus.robot}/state*", f"{bus.robot}/camera/*", f"{bus.robot}/actions") as heard:
+        with bus.subscribe(*(f"{bus.robot}/{name}" for name in ("state*", "camera/*", "depth/*", "actions"))) as heard:
             self._watch = bus.subscribe(f"{bus.robot}/state*", depth=16)  # it would be wasteful to hear our frames
             with suppress(BusError):
                 self._senders.add(heard.get(_LISTEN_S).sender)
@@ -68,6 +68,8 @@ class _StandIn:
         name = topic.partition("/")[2]
         if message.image:
             self._bus.publish_image(name.removeprefix("camera/"), message.image)
+        elif message.depth:
+            self._bus.publish_depth(name.removeprefix("depth/"), message.depth)
         elif state := message.state:
             self._own_senders = 1
             named = state.names and dict(zip(state.names, state.values.tolist(), strict=True))
@@ -143,7 +145,7 @@ def _playlist(
             raise BusError(
                 "bad_setting",
                 f"{printable(message.topic)} cannot become {printable(topic)}: a camera stays on "
-                "<robot>/camera/<name>, and state on <robot>/state",
+                "<robot>/camera/<name>, depth on <robot>/depth/<name>, and state on <robot>/state",
             )
         latest_s = time_s if latest_s is None else max(latest_s, time_s)
         yield latest_s, topic, message

@@ -70,14 +70,16 @@ def fitted(case: Case, meta: Meta, session: str, cameras: Mapping[str, str]) -> 
     """The case's call, for the policy with this meta. Nothing that the model sees is changed."""
     call = case.call
     named = call.images if isinstance(call.images, dict) else {}
-    recorded = {matching.short_camera_name(name): name for name in named}
+    recorded = {matching.short_camera_name(name): name for name in (*named, *(call.depths or ()))}
     # Stated in full, or a node would apply its own camera map to names that have been through one already.
-    own = {short: recorded[short] for short in map(matching.short_camera_name, meta.cameras) if short in recorded}
+    wanted = map(matching.short_camera_name, meta.cameras + meta.depths)
+    own = {short: recorded[short] for short in wanted if short in recorded}
     return replace(
         call,
         timeout_s=_ACT_TIMEOUT_S,
         session=session,
         images=call.images or [],  # never the live topics'
+        depths=(call.depths or {}) if meta.depths else None,
         state=_state(call.state, meta),
         past=[replace(step, state=_state(step.state, meta)) for step in call.past],
         cameras=own | {matching.short_camera_name(ours): theirs for ours, theirs in cameras.items()},

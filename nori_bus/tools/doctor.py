@@ -131,9 +131,10 @@ def _as_the_node_mapped(
     findings: list[Finding], chunk: Chunk, check: Callable[[Mapping[str, str]], Iterator[Finding]]
 ) -> list[Finding]:
     """The node may have a camera map that we cannot see. A chunk's sources, in the policy's order, show it."""
-    used = [source.topic.rpartition("/")[2] for source in chunk.sources if source.topic.split("/")[1] == "camera"]
-    if len(used) == len(chunk.meta.cameras):
-        return list(check(dict(zip(chunk.meta.cameras, used, strict=True))))
+    parts = [source.topic.split("/") for source in chunk.sources]
+    used, wanted = [part[2] for part in parts if part[1] in ("camera", "depth")], chunk.meta.cameras + chunk.meta.depths
+    if len(used) == len(wanted):
+        return list(check(dict(zip(wanted, used, strict=True))))
     if any(finding[:2] == ("fail", "cameras") for finding in findings):
         return [Finding("ok", "cameras", f"{listing(used)}, as the node maps them")]
     return findings

@@ -49,13 +49,16 @@ def of_cameras(
     node: Description, meta: Meta, robot: RobotStatistics, camera_map: Mapping[str, str]
 ) -> Iterator[Finding]:
     offered = {topic.topic.rpartition("/")[2]: topic for topic in robot.topics if topic.image}
+    depths = {topic.topic.rpartition("/")[2]: topic for topic in robot.topics if topic.depth}
     try:
         matching.check_camera_map(meta, camera_map, "bad_setting")
         matched = matching.match_cameras(meta, offered, camera_map, "missing_input")
+        matched_depths = matching.match_depths(meta, depths, camera_map, "missing_input")
     except BusError as error:
         yield Finding.of("cameras", error, "if the robot or the node has such a --camera, give it to doctor too")
         return
     pairs = [ours if ours == theirs else f"{ours} from {theirs}" for ours, theirs in matched.items()]
+    pairs += [f"the depth of {name}" for name in matched_depths.values()]
     spare = sorted(offered.keys() - matched.values())
     yield Finding("ok", "cameras", listing(pairs) + (f"; not used: {listing(spare)}" if spare else ""))
     if absent := [camera for camera in meta.cameras if camera not in matched]:
@@ -64,17 +67,22 @@ def of_cameras(
     for camera, name in matched.items():
         yield from _of_picture(offered[name], meta.image_sizes.get(camera))
         yield from of_timing(offered[name], node.max_age_s)
+    for camera, name in matched_depths.items():
+        yield from _of_picture(depths[name], meta.depth_sizes.get(camera))
+        yield from of_timing(depths[name], node.max_age_s)
 
 
 def _of_picture(topic: TopicStatistics, trained: tuple[int, int] | None) -> Iterator[Finding]:
-    assert topic.image
-    encoding, height, width = topic.image
+    frame = topic.image or topic.depth
+    assert frame
+    encoding, height, width = frame
     if trained and abs(width * trained[0] / (height * trained[1] or 1) - 1) > _SHAPE_TOLERANCE:
         problem = f"{topic.topic} is {width}x{height}, and the checkpoint declares {trained[1]}x{trained[0]}"
         yield Finding("warn", "cameras", problem, "use the shape that the training data was recorded in")
     if topic.bytes_per_s > _HEAVY_BYTES_PER_S:
         problem = f"{topic.topic} takes {topic.bytes_per_s * 8e-6:.0f} Mbit/s, which is much for Wi-Fi"
-        yield Finding("warn", "cameras", problem, "send JPEG" if encoding == "raw" else "lower its size or its rate")
+        fix = f"send {'PNG' if topic.depth else 'JPEG'}" if encoding == "raw" else "lower its size or its rate"
+        yield Finding("warn", "cameras", problem, fix)
 
 
 def state_topic(meta: Meta, robot: RobotStatistics) -> TopicStatistics | None:

@@ -10,6 +10,7 @@ import numpy as np
 import yaml
 
 from nori_bus.errors import BusError, printable, suggestion
+from nori_bus.wire.depth import Depth
 from nori_bus.wire.images import Image
 
 _WHOLE_UP_TO = 16  # items of a list; a longer one shows its ends
@@ -22,7 +23,7 @@ _WHOLE_CHARS_UP_TO = 400
 def plain(value: object) -> Any:
     """As lists, maps, numbers and text. An image or a blob becomes its description, and unset fields are left out."""
     match value:
-        case Image():
+        case Image() | Depth():
             return {"encoding": value.encoding, "height": value.height, "width": value.width, "bytes": len(value.data)}
         case bytes() | memoryview():
             return {"bytes": len(value)}

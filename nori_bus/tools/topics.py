@@ -13,6 +13,7 @@ from nori_bus.client.client import Client
 from nori_bus.errors import BusError, printable, suggestion
 from nori_bus.tools import text
 from nori_bus.wire import codec, topics
+from nori_bus.wire.depth import Depth
 from nori_bus.wire.messages import Message, Statistics
 from nori_bus.wire.statistics import TopicStatistics
 
@@ -54,13 +55,16 @@ def topic_rows(listed: Sequence[TopicStatistics], max_age_s: float) -> list[list
 
 def is_stale(topic: TopicStatistics, max_age_s: float) -> bool:
     """Only a policy's inputs have an age limit."""
-    return bool(topic.image or topic.state_width is not None) and (topic.age_s or 0) > max_age_s
+    return bool(topic.image or topic.depth or topic.state_width is not None) and (topic.age_s or 0) > max_age_s
 
 
 def _holds(topic: TopicStatistics) -> str:
     if topic.image:
         encoding, height, width = topic.image
         return f"{encoding} {width}x{height}"
+    if topic.depth:
+        encoding, height, width = topic.depth
+        return f"depth {encoding} {width}x{height}"
     if topic.state_width is not None:
         return f"{topic.state_width} values"
     return "calls" if topic.topic.split("/")[1] == "calls" else "data"
@@ -97,8 +101,21 @@ def message_data(message: Message, age_s: float | None) -> dict[str, Any]:
     if state := message.state:
         values = text.plain(state.values)
         return {**shown, "state": dict(zip(state.names, values, strict=True)) if state.names else values}
+    if message.depth:
+        return {**shown, "depth": text.plain(message.depth) | _readings(message.depth)}
     kind = "image" if message.image else "call" if message.call else "data"
     return {**shown, kind: text.plain(getattr(message, kind))}
+
+
+def _readings(depth: Depth) -> dict[str, Any]:
+    """Enough to tell a covered sensor, or other units."""
+    try:
+        values = depth.to_millimetres()
+    except BusError as error:
+        return {"error": error.message}
+    read = values[values > 0]
+    span = {"nearest_mm": int(read.min()), "farthest_mm": int(read.max())} if read.size else {}
+    return {"share_read": round(read.size / values.size, 3), **span}
 
 
 class _Sample(NamedTuple):

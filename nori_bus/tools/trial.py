@@ -1,8 +1,9 @@
 """One call from the command line: its inputs, and its chunk as a table."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from nori_bus.errors import BusError, listing, printable
 from nori_bus.files.text import read_bytes
 from nori_bus.process.terminal import table
 from nori_bus.tools import text
+from nori_bus.wire.depth import Depth
 from nori_bus.wire.images import Image
 from nori_bus.wire.limits import MAX_FRAME_BYTES, MAX_IMAGE_PIXELS
 from nori_bus.wire.messages import Chunk, Statistics
@@ -17,6 +19,8 @@ from nori_bus.wire.meta import Meta
 from nori_bus.wire.pictures import decode_picture
 
 _BLANK_SIZE = (480, 640)
+
+Frame = TypeVar("Frame", Image, Depth)
 
 
 def new_session() -> str:
@@ -28,7 +32,7 @@ def publishing_robots(stats: Statistics) -> list[str]:
     return [
         robot.robot
         for robot in stats.robots
-        if any(topic.image or topic.state_width is not None for topic in robot.topics)
+        if any(topic.image or topic.depth or topic.state_width is not None for topic in robot.topics)
     ]
 
 
@@ -71,9 +75,20 @@ def read_images(arguments: Sequence[str]) -> dict[str, Image] | list[Image]:
 
 def read_image(path: Path) -> Image:
     """A JPEG goes as it is, and any other format as its exact pixels."""
+    return _read(path, lambda data: decode_picture(data, MAX_IMAGE_PIXELS))
+
+
+def read_depths(arguments: Sequence[str]) -> dict[str, Depth]:
+    paths = {camera: path for camera, _, path in (argument.partition("=") for argument in arguments) if path}
+    if len(paths) != len(arguments):
+        raise BusError("bad_input", "write each --depth as CAMERA=FILE, and name each camera once")
+    return {camera: _read(Path(path), Depth.of) for camera, path in paths.items()}
+
+
+def _read(path: Path, decode: Callable[[bytes], Frame]) -> Frame:
     name = printable(str(path))
     try:
-        return decode_picture(read_bytes(path.expanduser(), MAX_FRAME_BYTES), MAX_IMAGE_PIXELS)
+        return decode(read_bytes(path.expanduser(), MAX_FRAME_BYTES))
     except OSError as error:
         raise BusError("bad_input", f"cannot read {name}: {error.strerror}") from None
     except BusError as error:

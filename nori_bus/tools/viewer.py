@@ -17,6 +17,7 @@ from nori_bus.errors import BusError, needs_extra, printable
 from nori_bus.launch.spawning import module_argv
 from nori_bus.tools import text
 from nori_bus.wire.addresses import Address
+from nori_bus.wire.depth import Depth
 from nori_bus.wire.images import Image
 from nori_bus.wire.messages import CallRecord, Message, State
 
@@ -94,6 +95,8 @@ class Scene:
         self._stream.set_time(_TIMELINE, timestamp=captured_unix_s)
         if message.image:
             self._image(path, message.image)
+        elif message.depth:
+            self._depth(path, message.depth)
         elif message.state:
             self._state(path, message.state)
         elif message.call:
@@ -106,6 +109,12 @@ class Scene:
             self._stream.log(list(path), rr.EncodedImage(contents=bytes(image.data), media_type="image/jpeg"))
         else:
             self._stream.log(list(path), rr.Image(image.to_rgb()))
+
+    def _depth(self, path: Sequence[str], depth: Depth) -> None:
+        try:
+            self._stream.log(list(path), rr.DepthImage(depth.to_millimetres(), meter=1000))
+        except BusError as error:
+            self._stream.log([path[0], "errors"], rr.TextLog(printable(f"{'/'.join(path)}: {error}"), level="ERROR"))
 
     def _state(self, path: Sequence[str], state: State) -> None:
         values = state.values[:MAX_SERIES_PER_MESSAGE].tolist()
@@ -129,6 +138,8 @@ class Scene:
             images = record.request.images or {}
             for name, image in images.items() if isinstance(images, dict) else enumerate(images):
                 self._image([robot, "inputs", str(name)], image)
+            for name, depth in (record.request.depths or {}).items():
+                self._depth([robot, "inputs", "depth", name], depth)
             if record.request.state:
                 self._state([robot, "inputs", "state"], record.request.state)
 

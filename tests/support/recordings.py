@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from click.testing import CliRunner
 
-from nori_bus import Adapter, Guidance, Image, Message, Meta, Prediction
+from nori_bus import Adapter, Depth, Guidance, Image, Message, Meta, Prediction
 from nori_bus.cli.main import cli
 from nori_bus.recording.reader import Recording
 from nori_bus.recording.recorder import QUEUE_DEPTH, Recorder
@@ -89,11 +89,12 @@ def recording(rig, node, path, **options):
             thread.join()
 
 
-def message(topic, time_s=0.0, seq=1, *, image=None, state=None, data=None):
+def message(topic, time_s=0.0, seq=1, *, image=None, state=None, data=None, depth=None):
     if isinstance(state, dict):
         state = State(values=np.array([*state.values()], np.float32), names=tuple(state))
     image = None if image is None else Image.of(image)
-    return Message(topic=topic, sender="s", seq=seq, captured_s=START_S + time_s, image=image, state=state, data=data)
+    content = {"image": image, "state": state, "data": data, "depth": None if depth is None else Depth.of(depth)}
+    return Message(topic=topic, sender="s", seq=seq, captured_s=START_S + time_s, **content)
 
 
 def write(path, messages, **options):
