@@ -1,0 +1,97 @@
+"""Pictures and depth of a snapshot, with no window. A `Renderer` belongs to the thread that made it."""
+
+import os
+import sys
+import warnings
+from typing import Any
+
+import numpy as np
+
+from nori_bus.errors import BusError, needs_extra, printable
+from nori_bus.sim.physics.world import SNAPSHOT, Snapshot
+from nori_bus.wire.depth import Millimetres
+from nori_bus.wire.images import Pixels
+
+with needs_extra("mujoco"):
+    import mujoco
+
+_MAX_SHAPES = 10_000
+_COLLISION_GROUPS = (1, 1, 0, 1, 1, 0)  # as Menagerie numbers them: 2 holds the fine meshes, 3 and 4 what collides
+_MAX_MM = np.iinfo(np.uint16).max
+
+
+class Renderer:
+    """`is_plain` draws collision shapes, with no shadows, reflections or multisampling: a hundredth of the work."""
+
+    def __init__(self, model: mujoco.MjModel, height: int, width: int, *, is_plain: bool) -> None:
+        self._model, self._data = model, mujoco.MjData(model)
+        self._view, self._options = mujoco.MjrRect(0, 0, width, height), mujoco.MjvOption()
+        self._scene = mujoco.MjvScene(model, model.ngeom + _MAX_SHAPES)
+        self._options.sitegroup[:] = 0  # markers, which no real camera sees
+        model.vis.global_.offheight, model.vis.global_.offwidth = height, width
+        if is_plain:
+            model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+            for flag in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):
+                self._scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{flag}")] = False
+            if 3 in model.geom_group:
+                self._options.geomgroup[:] = _COLLISION_GROUPS
+        self._opengl, self._context = _open_opengl(model, height, width)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+        self._context.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR  # the more precise of the two
+
+    def picture(self, snapshot: Snapshot, camera: str) -> Pixels:
+        """RGB."""
+        model, data, lens = self._model, self._data, mujoco.MjvCamera()
+        lens.type, lens.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, camera_names(model).index(camera)
+        mujoco.mj_setState(model, data, snapshot, SNAPSHOT)
+        mujoco.mj_fwdKinematics(model, data)
+        mujoco.mjv_updateScene(model, data, self._options, None, lens, mujoco.mjtCatBit.mjCAT_ALL, self._scene)
+        self._opengl.make_current()
+        mujoco.mjr_render(self._view, self._scene, self._context)
+        pixels = np.empty((self._view.height, self._view.width, 3), np.uint8)
+        mujoco.mjr_readPixels(pixels, None, self._view, self._context)
+        return pixels[::-1].copy()
+
+    def depth(self) -> Millimetres:
+        """Of the last picture, along the camera's axis. Where there is nothing, or nothing within 65 m, it is 0."""
+        closeness = np.empty((self._view.height, self._view.width), np.float32)
+        mujoco.mjr_readPixels(None, closeness, self._view, self._context)
+        lens, closeness = self._scene.camera[0], closeness[::-1]
+        near_m, far_m = lens.frustum_near, lens.frustum_far
+        spread_m = closeness.astype(np.float64) * (far_m - near_m)
+        depth_mm = np.rint(1e3 * (far_m - spread_m if lens.orthographic else near_m * far_m / (near_m + spread_m)))
+        return np.where((closeness > 0) & (depth_mm <= _MAX_MM), depth_mm, 0).astype(np.uint16)
+
+    def close(self) -> None:
+        self._opengl.make_current()
+        self._context.free()
+        self._opengl.free()
+
+
+def camera_names(model: mujoco.MjModel) -> list[str]:
+    return [model.camera(index).name or f"camera{index}" for index in range(model.ncam)]
+
+
+def _open_opengl(model: mujoco.MjModel, height: int, width: int) -> tuple[Any, mujoco.MjrContext]:
+    """MuJoCo's default on Linux needs a display, and EGL does not."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # GLFW warns before it fails
+            if sys.platform == "linux" and not os.environ.get("MUJOCO_GL"):
+                from mujoco.egl import GLContext
+            else:
+                from mujoco import GLContext
+            opengl = GLContext(width, height)
+            opengl.make_current()
+            return opengl, mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+    except Exception as error:  # each backend fails in a way of its own
+        raise no_opengl() from error
+
+
+def no_opengl() -> BusError:
+    backend = printable(os.environ.get("MUJOCO_GL", ""))
+    remedy = "install your graphics driver"
+    if sys.platform == "linux":
+        remedy = "on Debian or Ubuntu, run `sudo apt install libegl1 libegl-mesa0 libgl1-mesa-dri`"
+    unset = f"unset MUJOCO_GL={backend}, or " if backend else ""
+    return BusError("missing_extra", f"MuJoCo's cameras need OpenGL, which did not start: {unset}{remedy}")
