@@ -53,7 +53,8 @@ class ReplaySource:
     is_repeatable = False  # whether the right policy gives exactly the expected actions
 
     def __init__(self, location: str, selection: Selection, on_progress: OnProgress) -> None:
-        self.name = printable(location)
+        self.location = location
+        self.name = printable(location)  # for messages
         self.selection = selection
         self.on_progress = on_progress
         self.skipped: Counter[str] = Counter()  # acts, by the reason
