@@ -58,10 +58,10 @@ class Client:
         credentials = _credentials(node, keys, insecure)
         self.address = str(node)
         self.robot = topics.check_name(robot or (credentials or ANYONE).name, "robot")
-        self.policy = topics.check_name(policy, "policy") if policy else ""
         self._link = Link(Destination(zmq.Context(), node, credentials))
         self._route = self._link.destination.route
-        self._control = Control(self.robot, self.policy)
+        self._control = Control(self.robot)
+        self.policy = policy or ""
         self._publisher = Publisher(self._control)
         self.sender = self._publisher.sender  # as in `Source.sender`: tells our own messages from another's
         self._link.add(self._control)
@@ -81,6 +81,15 @@ class Client:
         self.close()
 
     # The node
+
+    @property
+    def policy(self) -> str:
+        """Empty for the node's default. It can be set."""
+        return self._control.policy
+
+    @policy.setter
+    def policy(self, name: str) -> None:
+        self._control.policy = name and topics.check_name(name, "policy")
 
     @property
     def description(self) -> m.Description | None:
@@ -321,9 +330,13 @@ class Client:
 
         Its next call gets the policy's present version. If no policy is named, this holds for each of them.
         """
-        request = partial(m.Reset, robot=self.robot, session=session, policy=self._named(policy), sender=self.sender)
-        self._caller.ask(request, m.Done, Deadline(timeout_s, self._route))
+        self._reset(m.Reset(session=session, policy=self._named(policy)), timeout_s)
+
+    def _reset(self, request: m.Reset, timeout_s: float) -> m.Done:
+        request = replace(request, robot=self.robot, sender=self.sender)
+        done = self._caller.ask(lambda: request, m.Done, Deadline(timeout_s, self._route))
         self._publisher.forget_silent_topics()
+        return done
 
     def _call(
         self,

@@ -20,10 +20,11 @@ _DESCRIBE_ID = "describe"
 class Control(Channel):
     heartbeat = True
 
-    def __init__(self, robot: str, policy: str = "") -> None:
+    def __init__(self, robot: str) -> None:
         super().__init__()
         self.latch: Latch | None = None
-        self._robot, self._policy = robot, policy
+        self.policy = ""  # the one to describe
+        self._robot = robot
         self._task: Task | None = None
         self._had_orders = False
         self.on_down()
@@ -35,7 +36,7 @@ class Control(Channel):
         self.has_orders = False
         self.node_understands: tuple[str, ...] = ()  # known by the time that the clock is
         self._pongs = 0
-        self._described: tuple[str, str] | None = None  # the status and meta that were last asked about
+        self._described: tuple[str, str, str] | None = None  # the status and meta that were last asked about
         self._ping_sent_s: float | None = None
         self._ping_due_s = 0.0
         self._revision = 0
@@ -61,9 +62,9 @@ class Control(Channel):
                 self._pongs += 1
                 self._ping_sent_s = None
                 self._ping_due_s = now_s + (_PING_INTERVAL_S if self._pongs >= _QUICK_FIRST_PINGS else 0.0)
-                if self.refusal or self._described != (message.status, message.meta_id):
-                    self._described = message.status, message.meta_id
-                    self.send(Describe(id=_DESCRIBE_ID, understands=UNDERSTOOD, policy=self._policy))
+                if self.refusal or self._described != (message.status, message.meta_id, self.policy):
+                    self._described = message.status, message.meta_id, self.policy
+                    self.send(Describe(id=_DESCRIBE_ID, understands=UNDERSTOOD, policy=self.policy))
             case Description():
                 self.description, self.refusal = message, None
             case Failure() if message.id == _DESCRIBE_ID:

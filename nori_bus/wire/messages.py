@@ -150,6 +150,8 @@ class Reset(Request, kw_only=True):
     session: Name = ""
     policy: Name = ""  # as in a call, but none is every policy
     sender: Name = ""
+    version: Count | None = None  # keep this version if it is held and has `checkpoint`; else, or with 0, the newest
+    checkpoint: str = ""
 
 
 class Swap(Request, kw_only=True):
@@ -212,7 +214,11 @@ class Failure(Answer, kw_only=True):
 
 
 class Done(Answer, kw_only=True):
-    pass
+    """The fields answer a reset that names a `version`: they say what the session now keeps to."""
+
+    node: str = ""
+    version: int = 0
+    meta: Meta | None = None
 
 
 class Pong(Answer, kw_only=True):

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from nori_bus.robot.config.binding import Binding
 from nori_bus.robot.control.limits import Values, Verdict
 from nori_bus.robot.driver import Reading
 from nori_bus.wire.messages import Chunk, Continuation, Stop
@@ -27,6 +28,8 @@ class PlannedCall:
     state_topic: str
     timeout_s: float
     reset_first: bool
+    binding: Binding  # the contract that the robot was checked against
+    version: int  # of the policy; 0 is the newest
     played_s: float = 0.0  # when the continuation's first row is due, on the player's clock
     continuation: Continuation | None = None
 

@@ -122,6 +122,7 @@ class Episodes:
     def _play(self, limit_s: float) -> None:
         loop, success, played_s, last_s = self._loop, None, 0.0, self._loop.clock()
         self._has_started, self._waits, loop.episode = True, self._always_waits, loop.episode + 1
+        self._policy.start_episode()
         if self._console.terminal is not None:
             log.info("episode %d: %s", loop.episode, _KEYS_PLAYING)
         tally = Tally()

@@ -12,6 +12,7 @@ from nori_bus.robot.operator.console import Console
 from nori_bus.robot.sources.arm import ArmSource
 from nori_bus.robot.sources.nodes import NODE_TROUBLE
 from nori_bus.robot.sources.policy import PolicySource
+from nori_bus.robot.sources.versions import OtherContract
 
 _FIRST_CALL_TIMEOUT_S = 120.0
 _FIRST_INPUTS_WITHIN_S = 3.0
@@ -59,7 +60,9 @@ def _first_chunk(loop: Loop, policy: PolicySource, arm: ArmSource, console: Cons
             if console.exit_signal:
                 raise BusError("cancelled", "interrupted before the first chunk")
             tick = loop.watch()
-        if isinstance(answer, BusError):
+        if isinstance(answer, OtherContract):
+            policy.bind(answer.meta)
+        elif isinstance(answer, BusError):
             patience_s = _FIRST_INPUTS_WITHIN_S + _FIRST_INPUTS_ROUND_TRIPS * (policy.nodes.bus.round_trip_s or 0.0)
             patience_s = _FIRST_CALL_TIMEOUT_S if answer.code in NODE_TROUBLE else patience_s
             if loop.clock() - started_s > patience_s:

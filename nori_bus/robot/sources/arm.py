@@ -12,6 +12,7 @@ from nori_bus.robot.control.report import Report
 from nori_bus.robot.control.source import Fault
 from nori_bus.robot.control.tick import Arrival, Event, EventKind, PlannedCall, Played, Tick
 from nori_bus.robot.sources.player import Playback, Player, QueuedChunk, capture_times_s
+from nori_bus.robot.sources.versions import Pin, describe_change
 from nori_bus.wire.messages import Chunk
 
 MAX_REJECTIONS = 3  # in a row
@@ -20,10 +21,10 @@ _PASSING_CODES = ("cancelled", "stopped")  # the latch, not a refusal, says whet
 
 
 class ArmSource:
-    def __init__(self, arm: Arm, playback: Playback, report: Report) -> None:
+    def __init__(self, arm: Arm, playback: Playback, report: Report, pin: Pin) -> None:
         self.settings, self.name, self.task = arm, arm.name, arm.task
         self.player = Player(playback)
-        self._playback, self._report = playback, report
+        self._playback, self._report, self._pin = playback, report, pin
         self.forget_outage()
         self.restart()
 
@@ -76,7 +77,15 @@ class ArmSource:
     def plan_call(self, now_s: float, timeout_s: float) -> PlannedCall:
         binding = self.binding
         return PlannedCall(
-            now_s, self.name, self.task, binding.cameras, binding.state_topic, timeout_s, self._needs_reset
+            now_s,
+            self.name,
+            self.task,
+            binding.cameras,
+            binding.state_topic,
+            timeout_s,
+            self._needs_reset,
+            binding,
+            self._pin.version,
         )
 
     def receive(self, call: PlannedCall, answer: Chunk | BusError, command: Values, tick: Tick) -> None:
@@ -122,9 +131,8 @@ class ArmSource:
 
     def _take(self, call: PlannedCall, chunk: Chunk, command: Values, tick: Tick) -> None:
         if not self.binding.fits(chunk.meta):
-            old, new = printable(self.binding.meta.checkpoint), printable(chunk.meta.checkpoint)
-            change = f"the policy is now {new}, not {old}" if old != new else f"the contract of {new} has changed"
-            raise Fault(change, needs_resume=True)
+            raise Fault(describe_change(self.binding.meta, chunk.meta), needs_resume=True)
+        self._pin.version = chunk.version
         self._report.chunks += 1
         self._report.latency_ms.append((tick.now_s - call.asked_s) * 1e3)
         tick.arrivals.append(arrival := self.check(chunk))

@@ -10,8 +10,9 @@ from nori_bus.client.latch import Latch
 from nori_bus.errors import BusError, printable
 from nori_bus.robot.control.tick import PlannedCall
 from nori_bus.robot.sources.starting import first_ready
+from nori_bus.robot.sources.versions import OtherContract
 from nori_bus.wire.limits import MAX_TIMEOUT_S
-from nori_bus.wire.messages import Chunk
+from nori_bus.wire.messages import Chunk, Done, Reset
 from nori_bus.wire.meta import Meta
 from nori_bus.wire.topics import camera_topic
 
@@ -36,6 +37,7 @@ class Nodes:
         self._publisher = ThreadPoolExecutor(1, "nori-bus-publish")
         self._open: dict[PlannedCall, Future[Chunk]] = {}
         self._latest: dict[tuple[Client, str], Future[Chunk]] = {}  # by node and session
+        self._last_played: dict[str, tuple[str, str]] = {}  # policy -> the node's id, and the checkpoint
         for client in clients:
             client.obey(self.latch)  # a stop sent to a standby counts too
 
@@ -46,6 +48,10 @@ class Nodes:
     @property
     def standbys(self) -> list[Client]:
         return [client for client in self._clients if client is not self.bus]
+
+    def choose(self, policy: str) -> None:
+        for client in self._clients:
+            client.policy = policy
 
     def wait_ready(self, timeout_s: float, is_cancelled: Callable[[], bool] = lambda: False) -> Meta:
         """Use the first node that is ready, once the standing orders of all that can be reached are heard."""
@@ -108,12 +114,16 @@ class Nodes:
         """On a worker's thread."""
         round_trip_s = bus.round_trip_s or 0.0
         reset_timeout_s = min(call.timeout_s + _DIAL_ROUND_TRIPS * round_trip_s, MAX_TIMEOUT_S)
+        policy = bus.policy
+        reset = Reset(
+            session=call.session, policy=policy, version=call.version, checkpoint=call.binding.meta.checkpoint
+        )
         # Over a far link, a call ends by itself sooner than it can be cancelled.
         if previous and not wait([previous], 2 * round_trip_s).done:
-            bus.reset(call.session, reset_timeout_s)  # cancels it; it must be over before the reset that counts
+            bus._reset(reset, reset_timeout_s)  # cancels it; it must be over before the reset that counts
             wait([previous], call.timeout_s)
         if call.reset_first or previous is None:
-            bus.reset(call.session, reset_timeout_s)
+            self._check_contract(call, policy, bus._reset(reset, reset_timeout_s))
         chunk = bus.act(
             call.task,
             continuation=call.continuation,
@@ -121,6 +131,7 @@ class Nodes:
             cameras=call.cameras,
             state_topic=call.state_topic,
             timeout_s=call.timeout_s,
+            policy=policy,
         )
         own_topics = {f"{bus.robot}/{call.state_topic}", *(camera_topic(bus.robot, name) for name in own_cameras)}
         for source in chunk.sources:
@@ -131,6 +142,15 @@ class Nodes:
                     f"{bus.robot}: give each a key of its own, or its own --robot",
                 )
         return chunk
+
+    def _check_contract(self, call: PlannedCall, policy: str, pinned: Done) -> None:
+        """A node that tells no meta is judged by its chunk."""
+        if (meta := pinned.meta) is None:
+            return
+        if not call.binding.fits(meta):
+            node, checkpoint = self._last_played.get(policy, (pinned.node, ""))
+            raise OtherContract(meta, is_meant=node == pinned.node or checkpoint == meta.checkpoint)
+        self._last_played[policy] = pinned.node, meta.checkpoint
 
 
 def _ready_meta(bus: Client) -> Meta | None:

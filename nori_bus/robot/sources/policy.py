@@ -14,6 +14,8 @@ from nori_bus.robot.control.tick import Event, PlannedCall, Tick
 from nori_bus.robot.sources.arm import ArmSource
 from nori_bus.robot.sources.nodes import Answers, Nodes
 from nori_bus.robot.sources.player import Playback
+from nori_bus.robot.sources.versions import OtherContract, Pin, describe_change
+from nori_bus.wire.messages import Chunk
 from nori_bus.wire.meta import Meta
 
 
@@ -31,11 +33,12 @@ class PolicySource(ActionSource):
         report: Report,
     ) -> None:
         self.nodes, self.playback, self.report = nodes, playback, report
-        self.arms = {arm.name: ArmSource(arm, playback, report) for arm in arms}
+        self._pin = Pin()
+        self.arms = {arm.name: ArmSource(arm, playback, report, self._pin) for arm in arms}
         self.answers: Answers = {}  # kept until they are taken, so that a glitch loses none
         self.trial_calls: list[PlannedCall] = []  # they leave with the next tick, and their chunks are not played
         self.cameras, self._body, self._limits = cameras, body, limits
-        self._may_rebind = False
+        self._may_rebind = self._has_versions = False
         for arm in self.arms.values():
             arm.task = arm.task or (nodes.latch.task.text if nodes.latch.task else "")
         if any(arm.task for arm in arms):  # a task from before this run does not overrule its own, from whichever node
@@ -55,6 +58,13 @@ class PolicySource(ActionSource):
             raise BusError("bad_setting", f"two arms cannot both drive {listing(shared)}")
         for arm, binding in zip(self.arms.values(), bindings, strict=True):
             arm.bind(binding, self._limits)
+
+    def start_episode(self, policy: str | None = None) -> None:
+        """Take the newest version of the policy, or of another. If that does not fit the robot, it is a fault."""
+        if policy is not None:
+            self.nodes.choose(policy)
+        self._pin.version = 0
+        self.restart()
 
     def set_task(self, text: str) -> None:
         """`left: fold it` is for the arm named left, if there is one. Anything else is for all."""
@@ -98,17 +108,42 @@ class PolicySource(ActionSource):
 
     def _take_replies(self, tick: Tick, command: Values, elapsed_s: float) -> None:
         meta = self.nodes.meta
-        if self._may_rebind and meta:  # a resume accepts whichever policy is there now, if it fits the robot
-            try:
-                self.bind(meta)
-            except BusError as error:
-                raise Fault(error.message, needs_resume=True) from None
-            self.restart()
-        self._may_rebind = False
+        # A resume accepts whichever policy is there now. If the node has versions, the next reset says which that is.
+        if self._may_rebind and not self._has_versions:
+            self._may_rebind = False
+            if meta:
+                self._rebind(meta)
         for arm in self.arms.values():
             arm.advance(tick.now_s, elapsed_s)
         answers, self.answers = self.answers, {}
         for call, answer in answers.items():
-            self.arms[call.session].receive(call, answer, command, tick)
+            arm = self.arms[call.session]
+            if call is not arm.player.pending or not self._follow_change(arm, call, answer):
+                arm.receive(call, answer, command, tick)
         for arm in () if meta else self.arms.values():
             arm.miss_node(tick)
+
+    def _follow_change(self, arm: ArmSource, call: PlannedCall, answer: Chunk | BusError) -> bool:
+        """Whether the answer told of another contract, and so has nothing to play."""
+        if isinstance(answer, Chunk):
+            may_rebind, self._may_rebind, self._has_versions = self._may_rebind, False, bool(answer.version)
+            if is_other := may_rebind and not arm.binding.fits(answer.meta):
+                self._rebind(answer.meta)
+            return is_other
+        if not isinstance(answer, OtherContract):
+            return False
+        self._has_versions = True
+        if self._may_rebind or (answer.is_meant and not self._pin.version):
+            self._rebind(answer.meta)
+        elif call.version != self._pin.version:  # another arm has begun the episode meanwhile
+            arm.restart()
+        else:
+            raise Fault(describe_change(arm.binding.meta, answer.meta), needs_resume=True)
+        return True
+
+    def _rebind(self, meta: Meta) -> None:
+        try:
+            self.bind(meta)
+        except BusError as error:
+            raise Fault(error.message, needs_resume=True) from None
+        self.start_episode()
