@@ -25,7 +25,7 @@ from nori_bus import Guidance, Observation, Prediction
 
 
 @dataclass(frozen=True)
-class Request:
+class PreparedCall:
     """An observation that has passed its checks."""
 
     observation: Observation
@@ -69,35 +69,35 @@ class Engine:
     def use(self, form: Form | None, graphs: bool) -> None:
         self.sampler = Sampler(form, self.device, self._num_steps, self._noise_shape, graphs) if form else None
 
-    def prepare(self, observation: Observation) -> Request:
+    def prepare(self, observation: Observation) -> PreparedCall:
         warnings = check_inputs(observation, self._contract, self.policy.config)
         num_steps = self._num_steps.of(observation) if self._num_steps else 0
         is_exact = options.switch(observation.options, "exact", default=False)
-        request = partial(Request, observation, warnings, num_steps, is_exact)
+        call = partial(PreparedCall, observation, warnings, num_steps, is_exact)
         if self._guide is None or observation.continuation is None:
-            return request()
+            return call()
         batch = partial(to_batch, [observation], [observation.instruction], self._contract, self.device)
         try:
             with self._running():
                 prefix = self._guide.prefix(observation.continuation, batch)
         except CannotGuide as reason:
-            return request(None, Guidance(applied=False, reason=str(reason)))
-        return request(prefix, Guidance(applied=True, execution_horizon=len(prefix.rows), guided_steps=num_steps))
+            return call(None, Guidance(applied=False, reason=str(reason)))
+        return call(prefix, Guidance(applied=True, execution_horizon=len(prefix.rows), guided_steps=num_steps))
 
-    def shape(self, request: Request) -> Hashable:
+    def shape(self, call: PreparedCall) -> Hashable:
         """Requests of one shape can run as one batch."""
-        if request.is_exact:
-            return id(request)
-        now, prefix = request.observation, request.prefix
+        if call.is_exact:
+            return id(call)
+        now, prefix = call.observation, call.prefix
         frames = tuple((name, image.shape) for step in (*now.past, now) for name, image in step.images.items())
         instruction = None if self.masks_padding else now.instruction
         guidance = bool(prefix and prefix.is_hard) if self.sampler else prefix and (prefix.rows.shape, prefix.delay)
-        return frames, instruction, request.num_steps, guidance
+        return frames, instruction, call.num_steps, guidance
 
-    def run(self, requests: Sequence[Request]) -> list[Rows]:
-        """One pass of the policy. Several requests need one `shape`, and `can_batch`."""
-        count, requests = len(requests), filled_up(requests) if self.sampler else requests
-        observations = [request.observation for request in requests]
+    def run(self, calls: Sequence[PreparedCall]) -> list[Rows]:
+        """One pass of the policy. Several calls need one `shape`, and `can_batch`."""
+        count, calls = len(calls), filled_up(calls) if self.sampler else calls
+        observations = [call.observation for call in calls]
         instructions = [observation.instruction for observation in observations]
         histories = [[*observation.past, observation] for observation in observations]
         with self._running(), nullcontext() if self.sampler else seeded(observations[0].seed):  # it seeds itself
@@ -105,19 +105,19 @@ class Engine:
                 self._loaded.before(to_batch(steps, instructions, self._contract, self.device))
                 for steps in zip(*histories, strict=True)
             ]
-            model_rows = self._sample(with_history(self.policy, histories, batches), requests)
+            model_rows = self._sample(with_history(self.policy, histories, batches), calls)
             actions = self._loaded.after(model_rows.clone())[:, : self.horizon]
             arrays = [rows[:count].float().cpu().numpy() for rows in (actions, model_rows[:, : actions.shape[1]])]
         return list(map(Rows, *arrays))
 
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
-        chunks = self.run(requests)
-        info: dict[str, Any] = {"num_steps": requests[0].num_steps} if self._num_steps else {}
+    def predict(self, calls: Sequence[PreparedCall]) -> list[Prediction]:
+        chunks = self.run(calls)
+        info: dict[str, Any] = {"num_steps": calls[0].num_steps} if self._num_steps else {}
         if self.sampler and "graphs" in self.runtime:
             info["graph"] = self.sampler.recorded.replayed
         return [
-            Prediction(rows.actions, rows.model_rows if self._guide else None, request.guidance, request.warnings, info)
-            for request, rows in zip(requests, chunks, strict=True)
+            Prediction(rows.actions, rows.model_rows if self._guide else None, call.guidance, call.warnings, info)
+            for call, rows in zip(calls, chunks, strict=True)
         ]
 
     @contextmanager
@@ -129,19 +129,19 @@ class Engine:
                 stateful.reset()
             yield
 
-    def _sample(self, batch: Batch, requests: Sequence[Request]) -> torch.Tensor:
+    def _sample(self, batch: Batch, calls: Sequence[PreparedCall]) -> torch.Tensor:
         arguments: dict[str, Any] = {}
-        seeds, prefixes = [each.observation.seed for each in requests], [each.prefix for each in requests]
-        if len(requests) > 1 and self._noise_shape:
+        seeds, prefixes = [each.observation.seed for each in calls], [each.prefix for each in calls]
+        if len(calls) > 1 and self._noise_shape:
             arguments["noise"] = draw_noise(self._noise_shape, seeds, self.device)
         if self.sampler:
             # A batch has the guided graph only, in which a call without a prefix is not pulled.
-            prefixes = prefixes if self._guide and (prefixes[0] or len(requests) > 1) else []
-            arguments |= {"num_steps": requests[0].num_steps, "autocast": self.autocast}
+            prefixes = prefixes if self._guide and (prefixes[0] or len(calls) > 1) else []
+            arguments |= {"num_steps": calls[0].num_steps, "autocast": self.autocast}
             rows = self.sampler(batch, prefixes, seeds[0], **arguments)
         else:
             arguments |= self._guide.arguments(list(filter(None, prefixes))) if self._guide else {}
-            rows = self._sample_plainly(batch, requests[0].num_steps, arguments)
+            rows = self._sample_plainly(batch, calls[0].num_steps, arguments)
         if self._guide:
             self._guide.model_width = rows.shape[-1]
         return rows.float() if self.autocast else rows

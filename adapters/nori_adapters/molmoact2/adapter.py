@@ -18,7 +18,7 @@ from nori_bus import Adapter, BusError, Observation, Prediction
 from nori_bus.sdk import listing, needs_extra
 
 if TYPE_CHECKING:
-    from nori_adapters.molmoact2.model import Request
+    from nori_adapters.molmoact2.model import PreparedCall
 
 _DEFAULT_MODEL = "allenai/MolmoAct2-SO100_101"
 _DEFAULT_NEW_TOKENS = 96
@@ -102,7 +102,7 @@ class MolmoAct2Adapter(Adapter):
         raw = self._model.answer(np.array(image), prompt, most, observation)
         return {"raw": raw, "points": parse_points(raw)}
 
-    def _prepare(self, observation: Observation) -> "Request":
+    def _prepare(self, observation: Observation) -> "PreparedCall":
         options.check_plain_text(observation.instruction)
         continuation = observation.continuation
         return self._model.prepare(
@@ -113,11 +113,11 @@ class MolmoAct2Adapter(Adapter):
             )
         )
 
-    def _predict(self, requests: Sequence["Request"]) -> list[Prediction]:
-        return list(map(self._for_robot, requests, self._model.predict(requests)))
+    def _predict(self, calls: Sequence["PreparedCall"]) -> list[Prediction]:
+        return list(map(self._for_robot, calls, self._model.predict(calls)))
 
-    def _for_robot(self, request: "Request", prediction: Prediction) -> Prediction:
-        absent = [name for name in self.meta.cameras if name not in request.observation.images]
+    def _for_robot(self, call: "PreparedCall", prediction: Prediction) -> Prediction:
+        absent = [name for name in self.meta.cameras if name not in call.observation.images]
         return replace_fields(
             prediction,
             actions=self._map.to_robot(prediction.actions),

@@ -40,7 +40,7 @@ _MAX_NUM_STEPS = 50
 
 
 @dataclass(frozen=True)
-class Request:
+class PreparedCall:
     """An observation that has passed its checks."""
 
     observation: Observation
@@ -106,35 +106,35 @@ class Model:
         most = wanted_max_batch(self._device, max_batch)
         return prove_batches(run, [[*probes.others, *probes.first]], most, self._flow.recorded, judge)
 
-    def prepare(self, observation: Observation) -> Request:
+    def prepare(self, observation: Observation) -> PreparedCall:
         asked = options.whole_number(observation.options, "num_steps")
         num_steps = self._model.config.flow_matching_num_steps if asked is None else asked
         num_steps = min(max(num_steps, 1), _MAX_NUM_STEPS)  # clamped, not refused: older clients rely on it
         may_use_graph = options.switch(observation.options, "enable_cuda_graph", default=True)
         is_exact = options.switch(observation.options, "exact", default=False)
-        request = partial(Request, observation, num_steps, may_use_graph, is_exact)
+        call = partial(PreparedCall, observation, num_steps, may_use_graph, is_exact)
         if not (continuation := observation.continuation):
-            return request()
+            return call()
         try:
             count = guided_rows(continuation, self._meta.horizon)
         except CannotGuide as reason:
-            return request(guidance=Guidance(applied=False, reason=str(reason)))
+            return call(guidance=Guidance(applied=False, reason=str(reason)))
         prefix = self._stats.action_normalizers[self._tag].normalize(continuation.actions[:count])
         guidance = Guidance(applied=True, execution_horizon=count, guided_steps=num_steps)
-        return request(torch.tensor(prefix, dtype=torch.float32), min(continuation.delay, count), guidance)
+        return call(torch.tensor(prefix, dtype=torch.float32), min(continuation.delay, count), guidance)
 
-    def shape(self, request: Request) -> Hashable:
+    def shape(self, call: PreparedCall) -> Hashable:
         """Requests of one shape can run as one batch."""
-        if request.is_exact or not (self._flow and request.may_use_graph):
-            return id(request)
-        return request.num_steps, tuple(image.shape for image in request.observation.images.values())
+        if call.is_exact or not (self._flow and call.may_use_graph):
+            return id(call)
+        return call.num_steps, tuple(image.shape for image in call.observation.images.values())
 
-    def predict(self, requests: Sequence[Request]) -> list[Prediction]:
-        chunks, info = self._run(requests), {"num_steps": requests[0].num_steps}
+    def predict(self, calls: Sequence[PreparedCall]) -> list[Prediction]:
+        chunks, info = self._run(calls), {"num_steps": calls[0].num_steps}
         if self._flow:
-            info["graph"] = requests[0].may_use_graph and self._flow.recorded.replayed
-        pairs = zip(requests, chunks, strict=True)
-        return [Prediction(rows.actions, guidance=request.guidance, info=info) for request, rows in pairs]
+            info["graph"] = calls[0].may_use_graph and self._flow.recorded.replayed
+        pairs = zip(calls, chunks, strict=True)
+        return [Prediction(rows.actions, guidance=call.guidance, info=info) for call, rows in pairs]
 
     def answer(self, image: Pixels, prompt: str, max_new_tokens: int, observation: Observation) -> str:
         if not self._processor.chat_template:
@@ -159,35 +159,35 @@ class Model:
         with turn, on_device(self._device), torch.no_grad(), autocast(self._device, self._dtype):
             yield
 
-    def _run(self, requests: Sequence[Request]) -> list[Rows]:
-        first = requests[0]
+    def _run(self, calls: Sequence[PreparedCall]) -> list[Rows]:
+        first = calls[0]
         with self._running():
             if self._flow and first.may_use_graph:
-                actions = self._through(self._flow, requests)
+                actions = self._through(self._flow, calls)
             else:
-                pulls = None if first.prefix is None else self._pulls(requests).to(self._device)
+                pulls = None if first.prefix is None else self._pulls(calls).to(self._device)
                 with seeded(first.observation.seed), guided(self._model.model, pulls):
                     # Its own graph would replay the unguided sampler.
                     actions = self._predict_action(first, first.may_use_graph and pulls is None and self._own_graph)
-            chunks = actions.float().cpu().numpy().reshape(len(requests), -1, self._meta.dof)
+            chunks = actions.float().cpu().numpy().reshape(len(calls), -1, self._meta.dof)
         normalizer = self._stats.action_normalizers.get(self._tag)
         return [Rows(rows, normalizer.normalize(rows) if normalizer else rows) for rows in chunks]
 
-    def _through(self, flow: Flow, requests: Sequence[Request]) -> torch.Tensor:
-        calls = filled_up(list(map(self._arguments, requests)))
-        filled, more = filled_up(requests), {}
-        seeds = [request.observation.seed for request in filled]
+    def _through(self, flow: Flow, calls: Sequence[PreparedCall]) -> torch.Tensor:
+        arguments = filled_up(list(map(self._arguments, calls)))
+        filled, more = filled_up(calls), {}
+        seeds = [call.observation.seed for call in filled]
         if len(filled) > 1:
             more["noise"] = draw_noise(self._noise_shape, seeds, self._device)
         if len(filled) > 1 or filled[0].prefix is not None:  # in a batch, a call without a prefix is not pulled
             more["pulls"] = self._pulls(filled)
-        rows = flow(calls, seeds[0], **more)[: len(requests), :, : self._meta.dof]
+        rows = flow(arguments, seeds[0], **more)[: len(calls), :, : self._meta.dof]
         rows = self._model._slice_action_chunk(rows, self._model.config.n_obs_steps, self._meta.horizon)
         actions: torch.Tensor = self._stats.unnormalize_action(rows.cpu(), self._tag)
         return actions
 
-    def _arguments(self, request: Request) -> Arguments:
-        """What `predict_action` makes of the request, up to where the network would start."""
+    def _arguments(self, call: PreparedCall) -> Arguments:
+        """What `predict_action` makes of the call, up to where the network would start."""
         arguments: Arguments = {}
 
         def note(**given: Any) -> torch.Tensor:
@@ -195,17 +195,17 @@ class Model:
             return torch.zeros(1, *self._noise_shape)
 
         with standing_in(self._model.model, "generate_actions_from_inputs", note):
-            self._predict_action(request, own_graph=False)
+            self._predict_action(call, own_graph=False)
         return arguments
 
-    def _pulls(self, requests: Sequence[Request]) -> torch.Tensor:
+    def _pulls(self, calls: Sequence[PreparedCall]) -> torch.Tensor:
         length, rtc = self._noise_shape[0], default_rtc_config()
-        prefixes = [torch.zeros(0, 0) if request.prefix is None else request.prefix for request in requests]
-        pulls = [soft_pull(rows, each.delay, length, rtc) for rows, each in zip(prefixes, requests, strict=True)]
+        prefixes = [torch.zeros(0, 0) if call.prefix is None else call.prefix for call in calls]
+        pulls = [soft_pull(rows, each.delay, length, rtc) for rows, each in zip(prefixes, calls, strict=True)]
         return packed(pulls, self._noise_shape)
 
-    def _predict_action(self, request: Request, own_graph: bool) -> torch.Tensor:
-        observation = request.observation
+    def _predict_action(self, call: PreparedCall, own_graph: bool) -> torch.Tensor:
+        observation = call.observation
         output = self._model.predict_action(
             processor=self._processor,
             images=[np.array(image) for image in observation.images.values()],
@@ -213,7 +213,7 @@ class Model:
             state=observation.state,
             norm_tag=self._tag,
             inference_action_mode="continuous",
-            num_steps=request.num_steps,
+            num_steps=call.num_steps,
             normalize_language=True,
             enable_cuda_graph=own_graph,
             enable_depth_reasoning="depth_reasoning" in self._meta.extra,

@@ -27,13 +27,13 @@ from nori_bus import BusError, Meta
 def open_bridge(settings: Settings) -> Iterator[WebServer]:
     token = Token.read(settings.token_file)
     with Gateway(settings) as gateway:
-        service = _Service(gateway, token)
+        endpoints = _Endpoints(gateway, token)
         routes = [
-            Route("/health", service.health),
-            Route("/v1/models", service.models),
-            Route("/v1/models/{name:path}", service.model),
-            Route("/chat/completions", service.complete, methods=["POST"]),
-            Route("/{prefix:path}/chat/completions", service.complete, methods=["POST"]),
+            Route("/health", endpoints.health),
+            Route("/v1/models", endpoints.models),
+            Route("/v1/models/{name:path}", endpoints.model),
+            Route("/chat/completions", endpoints.complete, methods=["POST"]),
+            Route("/{prefix:path}/chat/completions", endpoints.complete, methods=["POST"]),
         ]
         yield WebServer(_with_both_error_forms(routes), settings, is_guarded=token is not None)
 
@@ -50,7 +50,7 @@ def _with_both_error_forms(routes: list[Route]) -> ASGIApp:
     return serve
 
 
-class _Service:
+class _Endpoints:
     def __init__(self, gateway: Gateway, token: Token | None) -> None:
         self._gateway, self._token = gateway, token
         self._started = int(time.time())

@@ -59,16 +59,16 @@ def open_bridge(settings: HttpSettings, kind: str = "unknown") -> Iterator[WebSe
         contract.see(meta)
 
     with Gateway(settings, on_ready) as gateway:
-        service = _Service(settings, gateway, access, contract, kind)
+        endpoints = _Endpoints(settings, gateway, access, contract, kind)
         routes = [
-            *(Route(path, service.health) for path in ("/", "/health", "/ready")),
-            Route("/act", service.act, methods=["POST"]),
-            Route("/point", service.point, methods=["POST"]),
+            *(Route(path, endpoints.health) for path in ("/", "/health", "/ready")),
+            Route("/act", endpoints.act, methods=["POST"]),
+            Route("/point", endpoints.point, methods=["POST"]),
         ]
         yield WebServer(json_app(routes), settings, is_guarded=True)
 
 
-class _Service:
+class _Endpoints:
     def __init__(
         self, settings: HttpSettings, gateway: Gateway, access: Access, contract: FixedContract, kind: str
     ) -> None:

@@ -22,17 +22,17 @@ from nori_bus import BusError, Chunk, Meta, printable
 def open_bridge(settings: MolmoAct2Settings) -> Iterator[WebServer]:
     token, contract = Token.read(settings.token_file), FixedContract("restart the bridge, then its clients")
     with Gateway(settings, contract.see) as gateway:
-        service = _Service(settings, gateway, token, contract)
+        endpoints = _Endpoints(settings, gateway, token, contract)
         routes = [
-            Route("/healthz", service.health),
-            Route("/act", service.describe),
-            Route("/act", service.act, methods=["POST"]),
+            Route("/healthz", endpoints.health),
+            Route("/act", endpoints.describe),
+            Route("/act", endpoints.act, methods=["POST"]),
         ]
         app = json_app(routes, lambda status, message: {"error": message}, plain_status_of)
         yield WebServer(app, settings, is_guarded=token is not None)
 
 
-class _Service:
+class _Endpoints:
     def __init__(
         self, settings: MolmoAct2Settings, gateway: Gateway, token: Token | None, contract: FixedContract
     ) -> None:

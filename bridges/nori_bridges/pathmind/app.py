@@ -55,14 +55,14 @@ def open_bridge(settings: PathmindSettings) -> Iterator[WebServer]:
     tokens = [token for token in (schema.api_key and Token(schema.api_key), Token.read(settings.token_file)) if token]
     with ExitStack() as stack:
         fluentd = stack.enter_context(closing(Fluentd(settings.fluentd))) if settings.fluentd else None
-        service = _Service(schema, tokens, stack.enter_context(Gateway(settings)), fluentd)
-        posts = service.posts()
+        endpoints = _Endpoints(schema, tokens, stack.enter_context(Gateway(settings)), fluentd)
+        posts = endpoints.posts()
         offered = {name: post for name, post in posts.items() if schema.has_one_choice or name not in _OF_ONE_CHOICE}
         document = describe(schema, offered, needs_token=bool(tokens))
         page = as_page(document)
         gets: dict[str, Callable[[Request], Any]] = {
-            "": service.health,
-            "schema": service.schema,
+            "": endpoints.health,
+            "schema": endpoints.schema,
             "openapi.json": lambda request: json_response(document),
             **dict.fromkeys(["docs", "redoc"], lambda request: HTMLResponse(page)),
         }
@@ -77,7 +77,7 @@ def open_bridge(settings: PathmindSettings) -> Iterator[WebServer]:
         yield WebServer(json_app(routes), settings, is_guarded=bool(tokens))
 
 
-class _Service:
+class _Endpoints:
     def __init__(self, schema: Schema, tokens: list[Token], gateway: Gateway, fluentd: Fluentd | None) -> None:
         self._schema, self._tokens, self._gateway, self._fluentd = schema, tokens, gateway, fluentd
         self._observation = schema.observation_model()
