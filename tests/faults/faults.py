@@ -16,7 +16,7 @@ RECONNECT_S = 2.0
 # An outage starts with the request that fails, and ends with a chunk. That leaves this much for the fault itself.
 SHORT_S = witness.RESUME_WITHIN_S - witness.MAX_AGE_S - RECONNECT_S
 LONG_S = witness.RESUME_WITHIN_S + witness.MAX_AGE_S + 0.5  # no robot may come back from this by itself
-_RIGHTFUL_STOPS = ("no usable chunk", "the policy is now")
+_RIGHTFUL_STOPS = ("no usable chunk", "the policy is now", "the robot's own loop was paused")
 
 
 @contextlib.contextmanager

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nori_bus import BusError
 from nori_bus.replay.paced import Pacer, remapped
 from tests.support.bus import eventually, refused
 from tests.support.commands import Child
@@ -88,10 +89,19 @@ def test_a_live_robots_name_is_refused_and_another_is_not(rig, node, heard, bus_
     assert "Played 14" in run("replay", SAMPLE, "--remap", "arm1=replay", "--speed", 100, *bus_flags).stdout
 
 
-def test_it_loops_until_the_robot_comes_to_life(rig, node, heard, bus_flags, tmp_path):
+def test_it_loops_and_a_robot_that_comes_second_is_refused(rig, node, heard, bus_flags, tmp_path):
     path = write(tmp_path / "a.mcap", stream(2))
-    with Child("nori-bus", "replay", path, "--loop", *bus_flags) as replay:
+    with Child("nori-bus", "replay", path, "--loop", *bus_flags):
         assert [one.state.values[0] for one in take(heard, 15) if one.state] == [0, 1, 0, 1, 0]
+        (robot := rig.client(node)).publish_state([1, 2])
+        with pytest.raises(BusError, match="another sender is already publishing arm1/state"):
+            robot.act()
+
+
+def test_a_loop_of_frames_ends_when_the_robot_comes_to_life(rig, node, heard, bus_flags, tmp_path):
+    path = write(tmp_path / "a.mcap", stream(2))
+    with Child("nori-bus", "replay", path, "--loop", "--topic", "*/camera/*", *bus_flags) as replay:
+        take(heard, 5)
         rig.client(node).publish_state([1, 2])
         assert "arm1 is live" in replay.finish(1)
 
