@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from nori_bus.robot.controls import RobotStatus as RobotStatus
     from nori_bus.robot.driver import Driver as Driver
     from nori_bus.robot.driver import Reading as Reading
+    from nori_bus.robot.teleoperator import Teleoperator as Teleoperator
     from nori_bus.wire.depth import Depth as Depth
     from nori_bus.wire.images import Image as Image
     from nori_bus.wire.messages import Call as Call
@@ -75,6 +76,7 @@ _HOMES = {
     "Stop": "wire.messages",
     "Subscription": "client.subscription",
     "Task": "wire.messages",
+    "Teleoperator": "robot.teleoperator",
     "Timing": "wire.messages",
     "TopicStatistics": "wire.statistics",
     "client_options": "process.flags",

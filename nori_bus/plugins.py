@@ -1,4 +1,4 @@
-"""Adapters and drivers, found by an entry point's name or as `module:Class`. Ours are found like anyone else's."""
+"""Adapters, drivers and teleoperators, found by an entry point's name or as `module:Class`. Ours are no different."""
 
 import sys
 from importlib import import_module
@@ -38,6 +38,7 @@ class Plugins(NamedTuple):
 
 ADAPTERS = Plugins("kind", "nori_bus.adapters")
 DRIVERS = Plugins("driver", "nori_bus.drivers")
+TELEOPERATORS = Plugins("teleoperator", "nori_bus.teleoperators")
 
 
 def _import_class(name: str) -> object:

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,22 @@ def _choice(*words: str) -> "click.Choice[str]":
     return click.Choice(words, case_sensitive=False)
 
 
+def _takeover_key(context: click.Context, parameter: click.Parameter, given: str) -> str:
+    key = {"space": " ", "tab": "\t"}.get(given.lower(), given.lower())
+    if len(key) != 1 or key in "snqfp\n\r\x1b":
+        raise click.BadParameter("give space, tab, or one character but s, n, q, f and p, which have other uses")
+    return key
+
+
+def _split_flags(flags: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The driver's and the teleoperator's. A value that follows its flag goes with it."""
+    drivers, teleoperators, is_teleop = list[str](), list[str](), False
+    for flag in flags:
+        is_teleop = flag.startswith("--teleop.") if flag.startswith("--") else is_teleop
+        (teleoperators if is_teleop else drivers).append(flag)
+    return drivers, teleoperators
+
+
 _MODES = _choice("overlap", "stop-then-move")
 
 _robot_options = stacked(
@@ -32,6 +49,28 @@ _robot_options = stacked(
     click.option("--arm", "arms", multiple=True, metavar="NAME[=TASK]", help="A session on the joints NAME_*."),
     click.option("--joint", "joints", **_MAP, help="Bind a policy's joint to the robot's."),
     click.option("--camera", "cameras", **_MAP, help="Feed a policy's camera from the robot's."),
+)
+_takeover_options = stacked(
+    click.option(
+        "--teleop",
+        metavar="TELEOPERATOR",
+        help="What a person takes over with: jog (the arrow keys), or module:Class. --teleop.type names LeRobot's.",
+    ),
+    click.option(
+        "--teleop-set",
+        "teleop_settings",
+        multiple=True,
+        callback=pairs,
+        metavar="KEY=VALUE",
+        help="A teleoperator's setting.",
+    ),
+    click.option(
+        "--takeover-key",
+        default="space",
+        callback=_takeover_key,
+        metavar="KEY",
+        help="The key, or what a pedal types, that pauses, takes over and hands back.",
+    ),
 )
 _camera_options = stacked(
     click.option("--encoding", type=_choice("jpeg", "raw"), default="jpeg", help="For frames that come as arrays."),
@@ -91,12 +130,13 @@ _bus_options = stacked(
 
 @click.command(context_settings={"ignore_unknown_options": True})
 @_robot_options
+@_takeover_options
 @_camera_options
 @_playback_options
 @_run_options
 @_bus_options
 @json_option
-@click.argument("flags", metavar="[--robot.KEY=VALUE]...", nargs=-1, type=click.UNPROCESSED)
+@click.argument("flags", metavar="[--robot.KEY=VALUE | --teleop.KEY=VALUE]...", nargs=-1, type=click.UNPROCESSED)
 def robot(driver: str | None, mode: str, dry_run: bool, as_json: bool, **given: Any) -> None:
     """Drive a robot with a node's policy, through the player and the guard.
 
@@ -106,6 +146,10 @@ def robot(driver: str | None, mode: str, dry_run: bool, as_json: bool, **given: 
     from nori_bus.robot.config.settings import Settings
     from nori_bus.robot.sources.player import Playback
 
+    given["flags"], given["teleop_flags"] = _split_flags(given["flags"])
+    given["teleop"] = given["teleop"] or ("lerobot" if given["teleop_flags"] else None)
+    if given["teleop_settings"] and not given["teleop"]:
+        raise click.UsageError("--teleop-set needs a --teleop")
     has_lerobot_flags = any(flag.startswith("--robot.") for flag in given["flags"])
     if not (driver := driver or ("lerobot" if has_lerobot_flags else None)):
         raise click.UsageError("name the robot: --driver sim, or LeRobot's own flags, such as --robot.type=...")

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from nori_bus.client.client import Client
 from nori_bus.errors import BusError, listing, printable
 from nori_bus.process.readiness import announce
+from nori_bus.process.signals import handling
 from nori_bus.process.terminal import has_terminal
 from nori_bus.robot.cameras import Cameras
 from nori_bus.robot.config.binding import Arm, Body, units_differ
@@ -31,6 +32,9 @@ from nori_bus.robot.operator.episodes import Episodes
 from nori_bus.robot.sources.nodes import Nodes
 from nori_bus.robot.sources.player import Playback
 from nori_bus.robot.sources.policy import PolicySource
+from nori_bus.robot.takeover.device import Device, connected
+from nori_bus.robot.takeover.source import Takeover
+from nori_bus.robot.teleoperator import build_teleoperator
 from nori_bus.robot.topics import RobotTopics
 from nori_bus.wire.meta import Meta
 
@@ -81,7 +85,7 @@ def dry_run(settings: Settings, playback: Playback) -> list[dict[str, Any]]:
 
 def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
     """The final report, and whether a fault cut the run or its recording short."""
-    with _opened(settings, playback) as ((loop, policy), console, torque, run_id, recorders):
+    with _opened(settings, playback) as ((loop, policy), console, torque, takeover, run_id, recorders):
         preview.check_before_motion(loop, policy, console)
         needs_a_go = loop.driver.is_real and not settings.start
         if is_held := settings.held or (needs_a_go and not has_terminal()):
@@ -92,15 +96,16 @@ def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
             console,
             waits_for_enter=needs_a_go and not is_held,
             run=run_id,
+            takeover=takeover,
             is_unattended=_is_unattended(loop.driver, settings),
         )
         log.info("the robot is ready")
         announce("ready")
         with _prompt_ticks():
             torque.may_be_released = episodes.run(settings.episodes, settings.episode_s)
-    successes = sum(outcome.success is True for outcome in episodes.outcomes)
+    successes = sum(outcome.success is True for outcome in episodes.kept)
     has_failed = episodes.has_given_up or any(getattr(recorder, "problem", None) for recorder in recorders)
-    return {"episodes": len(episodes.outcomes), "successes": successes, **loop.report.as_data()}, has_failed
+    return {"episodes": len(episodes.kept), "successes": successes, **loop.report.as_data()}, has_failed
 
 
 def limits_for(driver: Driver, profile: Profile | None) -> Limits:
@@ -181,6 +186,7 @@ class _Opened(NamedTuple):
     robot: Robot
     console: Console
     torque: _Torque
+    takeover: Takeover | None
     run: str  # its id
     recorders: list[Listener]
 
@@ -191,6 +197,8 @@ def _opened(settings: Settings, playback: Playback) -> Iterator[_Opened]:
     calibration = load_calibration(settings.calibration) if settings.calibration else None
     arms = parse_arms(settings.arms, settings.task, settings.joints, settings.cameras, calibration)
     driver = build_driver(settings.driver, settings.driver_settings, settings.flags)
+    teleop = settings.teleop
+    teleoperator = build_teleoperator(teleop, settings.teleop_settings, settings.teleop_flags) if teleop else None
     hardware, console = Hardware(driver, settings.driver_timeout_s), Console()
     with ExitStack() as stack:
         clients = [
@@ -203,6 +211,11 @@ def _opened(settings: Settings, playback: Playback) -> Iterator[_Opened]:
         signals = stack.enter_context(ExitStack())  # taken after `connect`, which may prompt, and kept through `close`
         torque = stack.enter_context(_connected(hardware))
         limits, playback = limits_for(driver, profile), replace(playback, rate_hz=settings.rate_hz or driver.rate_hz)
+        device = None
+        if teleoperator:
+            stack.enter_context(connected(teleoperator, driver))
+            device = Device(teleoperator, driver, limits, hardware.clock)
+            stack.enter_context(device.running(playback.rate_hz))
         nodes = outputs.enter_context(closing(Nodes(clients)))
         driver.attach(controls := Controls(nodes.latch))
         signals.enter_context(console.attached(nodes.latch))
@@ -222,4 +235,7 @@ def _opened(settings: Settings, playback: Playback) -> Iterator[_Opened]:
             hardware, limits, nodes, meta, arms, playback, cameras=cameras, listeners=[events], recorders=recorders
         )
         robot.loop.listeners.append(controls)
-        yield _Opened(robot, console, torque, clients[0].sender, recorders)
+        takeover = Takeover(device, robot.policy, limits, settings.takeover_key) if device else None
+        if takeover:
+            signals.enter_context(handling(lambda number: takeover.press(), "SIGUSR2"))
+        yield _Opened(robot, console, torque, takeover, clients[0].sender, recorders)

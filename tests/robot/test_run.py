@@ -28,12 +28,15 @@ class Operator(Console):
 
 
 class Sitting(Bench):
-    def __init__(self, rest=-20):
-        super().__init__(profile=profile_for(JOINTS, rest=rest), toy={"pose": {"lift": 3}})
+    def __init__(self, rest=-20, toy=None, **limits):
+        super().__init__(profile=profile_for(JOINTS, rest=rest, **limits), toy=toy or {"pose": {"lift": 3}})
+        self.terminal, self.options = None, {}
 
     def run(self, script, waits=True, is_unattended=False, **limits):
         self.console = Operator(self.clock, script)
-        run = Episodes(self.loop, self.policy, self.console, waits_for_enter=waits, is_unattended=is_unattended)
+        self.console.terminal = self.terminal
+        options = {"waits_for_enter": waits, "is_unattended": is_unattended, **self.options}
+        run = Episodes(self.loop, self.policy, self.console, **options)
         self.outcomes, self.is_at_rest = run.outcomes, run.run(**limits)
         self.has_given_up = run.has_given_up
         return self

@@ -50,7 +50,8 @@ class LeRobotDriver(Driver):
         features = robot.observation_features
         self._state_names = [name for name, kind in features.items() if kind in (float, int)]
         self.cameras = tuple(name for name, shape in features.items() if isinstance(shape, tuple) and shape[2:] == (3,))
-        self.joints, self.robot_type = tuple(robot.action_features), robot.name  # as `lerobot-record` writes it
+        self.joints, self.robot_type = tuple(robot.action_features), robot.robot_type  # as `lerobot-record` writes it
+        self.arm_action_prefix = getattr(robot, "arm_action_prefix", "")  # for a composite teleoperator
         self._seed: int | None = None
         self.is_real = config.type != "sim"
         self._frames = Frames(_parts(robot), self.cameras, stands_still=not self.is_real)

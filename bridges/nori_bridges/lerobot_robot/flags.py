@@ -1,4 +1,4 @@
-"""`--robot.*` flags, parsed by LeRobot into the config of one of its robots, or of a plug-in's."""
+"""`--robot.*` and `--teleop.*` flags, parsed by LeRobot into the config of one of its devices, or of a plug-in's."""
 
 import dataclasses
 import logging
@@ -15,37 +15,43 @@ with needs_extra("lerobot"):
     import draccus
     import lerobot.cameras
     import lerobot.robots
+    import lerobot.teleoperators
     from lerobot.configs import parser
     from lerobot.robots import RobotConfig
+    from lerobot.teleoperators import TeleoperatorConfig
     from lerobot.utils.import_utils import register_third_party_plugins
 
 log = logging.getLogger(__name__)
 
 
-@dataclasses.dataclass
-class _Flags:
-    robot: RobotConfig
+# By the flags' prefix: the base of its configs, and the packages that register them.
+_PARTS = {
+    "robot": (RobotConfig, (lerobot.robots, lerobot.cameras)),
+    "teleop": (TeleoperatorConfig, (lerobot.teleoperators,)),
+}
 
 
-def parse_flags(flags: Sequence[str]) -> Any:
-    _register_types()
+def parse_flags(flags: Sequence[str], part: str = "robot") -> Any:
+    base, packages = _PARTS[part]
+    _register_types(packages)
     arguments = list(flags)
     for flag, package in parser.parse_plugin_args(parser.PLUGIN_DISCOVERY_SUFFIX, arguments).items():
         with refusing(f"--{flag}"):
             parser.load_plugin(package)
         arguments = parser.filter_arg(flag, arguments)
-    kind, known = parser.parse_arg("robot.type", arguments), RobotConfig.get_known_choices()
+    kind, known = parser.parse_arg(f"{part}.type", arguments), base.get_known_choices()
     if kind is None and parser.parse_arg("config_path", arguments) is None:
-        raise BusError("bad_setting", f"give --robot.type, one of {listing(sorted(known))}")
+        raise BusError("bad_setting", f"give --{part}.type, one of {listing(sorted(known))}")
     if kind is not None and kind not in known:
-        raise BusError("bad_setting", f"LeRobot has no robot {printable(kind)}; {suggestion(kind, known)}")
-    with refusing("LeRobot refused the --robot flags"):
-        return draccus.parse(_Flags, args=arguments, prog="nori-bus robot", exit_on_error=False).robot
+        raise BusError("bad_setting", f"LeRobot has no {part} {printable(kind)}; {suggestion(kind, known)}")
+    with refusing(f"LeRobot refused the --{part} flags"):
+        holder = dataclasses.make_dataclass("Flags", [(part, base)])
+        return getattr(draccus.parse(holder, args=arguments, prog="nori-bus robot", exit_on_error=False), part)
 
 
-def _register_types() -> None:
-    """Each of LeRobot's robots and cameras registers its type when its package is imported."""
-    for parent in (lerobot.robots, lerobot.cameras):
+def _register_types(packages: Sequence[Any]) -> None:
+    """Each of LeRobot's devices registers its type when its package is imported."""
+    for parent in packages:
         for module in pkgutil.iter_modules(parent.__path__, f"{parent.__name__}."):
             try:
                 import_module(module.name)

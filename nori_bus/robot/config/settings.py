@@ -17,6 +17,10 @@ class Settings:
     driver: str
     driver_settings: Mapping[str, str]
     flags: Sequence[str]  # those that the command does not know, for the driver
+    teleop: str | None
+    teleop_settings: Mapping[str, str]
+    teleop_flags: Sequence[str]  # `--teleop.*`
+    takeover_key: str
     profile: str | None
     calibration: Path | None
     task: str

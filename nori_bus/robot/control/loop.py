@@ -49,7 +49,7 @@ class Loop:
         self.latches_faults = True  # otherwise `reset` ends one, unless it needs a resume
         self.start_pose: Values | None = None  # the first command
         self.is_stopped = self._has_unlatched_fault = self._is_guard_stopped = self._was_moving = False
-        self._hardware, self._sources = hardware, sources
+        self._hardware, self.sources = hardware, list(sources)
         self._period_s, self._longest_pause_s = 1 / rate_hz, max(longest_pause_s, _SLOWEST_TICK_S)
         self._rate_hz, self._units = rate_hz, self.driver.units or limits.units
         self._glitches = Glitches()
@@ -86,7 +86,7 @@ class Loop:
         return self._notify(tick)
 
     def restart(self) -> None:
-        for source in self._sources:
+        for source in self.sources:
             source.restart()
 
     def reset(self) -> bool | None:
@@ -128,7 +128,7 @@ class Loop:
             (tick := self._repeat()).glitch = str(glitch)
         tick.save, self.save = self.save, None
         self._obey(tick)
-        for source in self._sources:
+        for source in self.sources:
             source.listen(tick)
         return tick
 

@@ -15,7 +15,8 @@ log = logging.getLogger(__name__)
 
 _MEASUREMENTS_KEPT = 1000
 _REPEAT_LOG_AFTER_S = 10.0
-_ALWAYS_LOGGED = ("fault", "stop", "resume", "task")
+_ALWAYS_LOGGED = ("fault", "stop", "resume", "task", "pause", "takeover", "handback")
+_ROUTINE = ("resume", "task", "approach", "pause", "takeover", "handback")
 _GIST_CHARS = 16  # events that begin alike are repeats, whatever numbers follow
 
 
@@ -53,7 +54,7 @@ class EventLog:
             gist = event.session, event.text[:_GIST_CHARS]
             if event.kind in _ALWAYS_LOGGED or self._repeats.allows(tick.now_s, gist):
                 hint = self._hint if event.kind in ("fault", "stop") and tick.stop else ""
-                level = logging.INFO if event.kind in ("resume", "task", "approach") else logging.WARNING
+                level = logging.INFO if event.kind in _ROUTINE else logging.WARNING
                 log.log(level, "%s%s%s", f"{event.session}: " if event.session else "", event.text, hint)
 
 

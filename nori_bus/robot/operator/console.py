@@ -3,6 +3,7 @@
 import codecs
 import logging
 import os
+import re
 import select
 import signal
 import sys
@@ -20,6 +21,13 @@ ENTER = "\n"
 _EXIT_SIGNALS = ("SIGINT", "SIGTERM", "SIGQUIT", "SIGHUP")
 _ERASE = ("\x7f", "\b")
 _ESCAPE = "\x1b"
+_ARROWS = {"A": "up", "B": "down", "C": "right", "D": "left"}
+_KEY = re.compile(r"\x1b[\[O]([A-D])|.", re.DOTALL)
+
+
+def split_keys(typed: str) -> list[str]:
+    """Each is a character, or an arrow's name."""
+    return [_ARROWS[key[1]] if key[1] else key[0] for key in _KEY.finditer(typed)]
 
 
 class Console:
@@ -54,7 +62,7 @@ class Console:
         if key in _ERASE:
             self._typed = line[:-1]
             self._echo("\b \b" if line else "")
-        elif key >= " ":
+        elif key >= " " and len(key) == 1:
             self._typed += key
             self._echo(key)
         return None

@@ -2,7 +2,8 @@
 
 import logging
 import math
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,16 +12,18 @@ from nori_bus.robot.control.limits import Values
 from nori_bus.robot.control.loop import Loop
 from nori_bus.robot.control.source import HOLD
 from nori_bus.robot.control.tick import Mark, Tick
-from nori_bus.robot.operator.console import ENTER, Console
-from nori_bus.robot.operator.outcomes import Outcome, Tally
+from nori_bus.robot.operator.console import ENTER, Console, split_keys
+from nori_bus.robot.operator.outcomes import MAX_NOTE_CHARS, Outcome, Tally
 from nori_bus.robot.sources.policy import PolicySource
 from nori_bus.robot.sources.pose import PoseSource
+from nori_bus.robot.takeover.source import Takeover
 
 log = logging.getLogger(__name__)
 
 _KEYS_PLAYING = "s success, n no success, f save the flight record, q quit; any other key stops"
 _KEYS_WAITING = "Enter starts, h returns to the start pose, t changes the task, q quits"
-_KEYS_MARKING = "; s or n marks the last episode"
+_KEYS_MARKING = "for the last episode: s success, n no success, a digit its score in tenths, c a note, d discard"
+_LAST_MARKS_WITHIN_S = 15.0
 _SETTLE_FOR_S = 0.5  # an arm lags its targets, and must not be let go in mid-air
 _SETTLE_WITHIN_S = 2.0
 _CALM_BEFORE_RESUME_S = 1.0
@@ -41,12 +44,14 @@ class Episodes:
         waits_for_enter: bool,
         is_unattended: bool = False,
         run: str = "",
+        takeover: Takeover | None = None,
     ) -> None:
         """`is_unattended`: a fault ends the episode as a failure, and the next one begins. Only for a simulation."""
         self.has_given_up = False
         self.outcomes: list[Outcome] = []
         self._loop, self._policy, self._console = loop, policy, console
-        self._latch, self._run = loop.latch, run
+        self._latch, self._run, self._takeover = loop.latch, run, takeover
+        loop.sources += [takeover] if takeover else []
         self._always_waits = self._waits = waits_for_enter
         self._has_started = self._is_quitting = self._has_faulted = False
         self._alarm_s = -math.inf  # the last stop, or key press
@@ -54,14 +59,26 @@ class Episodes:
         loop.listeners.append(self._note_stop)
         self._is_unattended, self._can_wait, loop.latches_faults = is_unattended, True, not is_unattended
 
+    @property
+    def kept(self) -> list[Outcome]:
+        return [outcome for outcome in self.outcomes if not outcome.discarded]
+
     def run(self, episodes: int | None = None, episode_s: float | None = None) -> bool:
         """Whether it ended normally with the robot at rest, so that torque can be released."""
         self._can_wait = not (self._is_unattended and episodes and self._console.terminal is None)
+
+        def is_due() -> bool:
+            return not self._is_quitting and len(self.kept) < (episodes or math.inf)
+
         try:
-            while not self._is_quitting and len(self.outcomes) != episodes:
+            while is_due():
                 self._prepare()
-                if not self._is_quitting:
-                    self._play(episode_s or math.inf)
+                if not is_due():
+                    break
+                with self._takeover.allowed() if self._takeover else nullcontext():
+                    is_judged = self._play(episode_s or math.inf)
+                if not is_due() and not self._is_quitting and not is_judged and self._console.terminal is not None:
+                    self._await_last_marks()
             return self._has_started and self._go_to_rest()
         except _Interrupted:
             log.warning("stopped by %s", self._console.exit_signal)
@@ -97,53 +114,92 @@ class Episodes:
             self.has_given_up = self._is_quitting = True
         while not self._is_quitting and (self._latch.stop or self._loop.clock() < until_s):
             self._idle()
-            for key in self._keys().lower():
-                self._on_moving_key(key)
+            for key in self._keys():
+                self._on_moving_key(key.lower())
 
     def _await_enter(self) -> None:
         while self._keys():  # what was typed blind must not start a robot
             pass
-        log.info("%s%s", _KEYS_WAITING, _KEYS_MARKING if self.outcomes else "")
+        log.info("%s%s", _KEYS_WAITING, f"; {_KEYS_MARKING}" if self.outcomes else "")
         while not self._is_quitting:
             self._idle()
-            for key in self._keys().lower()[:1]:
+            for key in map(str.lower, self._keys()[:1]):
                 if key == ENTER and (not self._latch.stop or self._resume()):
                     return self._policy.forget_outage()
                 if key == "h" and self._has_started:
                     self._go_to(self._start_pose())
-                elif self.outcomes and (marked := self.outcomes[-1].marked(key)):
-                    self.outcomes.pop()
-                    self._record(marked)
                 elif key == "t":
                     self._read_task()
-                else:
+                elif not self._on_marking_key(key):
                     self._on_common_key(key)
 
-    def _play(self, limit_s: float) -> None:
-        loop, success, played_s, last_s = self._loop, None, 0.0, self._loop.clock()
-        self._has_started, self._waits, loop.episode = True, self._always_waits, loop.episode + 1
-        self._policy.start_episode()
-        if self._console.terminal is not None:
-            log.info("episode %d: %s", loop.episode, _KEYS_PLAYING)
-        tally = Tally()
-        while success is None and played_s < limit_s and not self._is_quitting:
-            tally.add(tick := loop.follow(self._policy))
-            if not self._loop.is_stopped and not self._policy.is_cut_off:  # a held robot is left as it is
-                success, played_s = tick.reading.success, played_s + tick.now_s - last_s
-            elif self._is_unattended and self._has_faulted:
-                success = False
-            last_s = tick.now_s
-            for key in self._keys().lower():
-                if key in "sn":
-                    success, self._waits = key == "s", True
-                else:
+    def _await_last_marks(self) -> None:
+        """No episode follows the last, so it gets a wait of its own. That ends by itself, in case nobody is there."""
+        log.info("%s; Enter finishes, as does a wait of %g s", _KEYS_MARKING, _LAST_MARKS_WITHIN_S)
+        until_s = self._loop.clock() + _LAST_MARKS_WITHIN_S
+        while not self._is_quitting and not self.outcomes[-1].discarded and self._idle().now_s < until_s:
+            for key in map(str.lower, self._keys()[:1]):
+                if key == ENTER:
+                    return
+                if not self._on_marking_key(key):
                     self._on_moving_key(key)
-        self._loop.restart()
-        if success is not None or not self._is_quitting:
-            arm = next(iter(self._policy.arms.values()))
-            facts = {**tally.facts(task=arm.task, policy="", checkpoint=arm.binding.meta.checkpoint), "run": self._run}
+                until_s = self._loop.clock() + _LAST_MARKS_WITHIN_S
+
+    def _play(self, limit_s: float) -> bool:
+        """Whether the driver judged the episode."""
+        loop, policy, takeover = self._loop, self._policy, self._takeover
+        self._has_started, self._waits, loop.episode = True, self._always_waits, loop.episode + 1
+        if self._console.terminal is not None:
+            pauses = f"{takeover.key_name} pauses for a takeover, " if takeover else ""
+            log.info("episode %d: %s%s", loop.episode, pauses, _KEYS_PLAYING)
+        judged, said, is_over = None, None, False  # the driver's verdict, and the operator's
+        played_s, last_s, tally = 0.0, loop.clock(), Tally()
+        try:
+            while not is_over and not self._is_quitting:
+                tally.add(tick := loop.follow(takeover or policy))
+                phase = takeover.phase if takeover else "policy"
+                if not loop.is_stopped and not policy.is_cut_off:  # a held robot is left as it is
+                    judged = tick.reading.success
+                    played_s += 0.0 if phase == "paused" else tick.now_s - last_s
+                elif self._is_unattended and self._has_faulted:
+                    judged = False
+                last_s, said = tick.now_s, self._read_playing_keys()
+                is_over = (judged, said) != (None, None) or (played_s >= limit_s and phase == "policy")
+        finally:  # an episode that is cut short is on record too, but does not count in this run
+            success = judged if said is None else said
             success = None if success is None else bool(success)  # a driver's may be numpy's
-            self._record(Outcome(episode=loop.episode, success=success, duration_s=played_s, facts=facts))
+            self._record(Outcome(episode=loop.episode, success=success, duration_s=played_s, facts=self._facts(tally)))
+            if not is_over:
+                self.outcomes.pop()
+        loop.restart()
+        return judged is not None and said is None
+
+    def _read_playing_keys(self) -> bool | None:
+        """The operator's verdict, if they gave one."""
+        said = None
+        for key in map(str.lower, self._keys()):
+            if key in ("s", "n"):
+                said, self._waits = key == "s", True
+            elif not (self._takeover and self._takeover.on_key(key)):
+                self._on_moving_key(key)
+        return said
+
+    def _facts(self, tally: Tally) -> dict[str, object]:
+        arm = next(iter(self._policy.arms.values()))
+        return {**tally.facts(task=arm.task, policy="", checkpoint=arm.binding.meta.checkpoint), "run": self._run}
+
+    def _on_marking_key(self, key: str) -> bool:
+        if not self.outcomes:
+            return False
+        last, marked = self.outcomes[-1], self.outcomes[-1].marked(key)
+        if key == "c":
+            note = self._read_line(f"a note of up to {MAX_NOTE_CHARS} characters")[:MAX_NOTE_CHARS]
+            marked = replace(last, note=note or last.note)
+        if marked:
+            self.outcomes.pop()
+            self._record(marked)
+            self._waits = True  # an episode that makes up for a discarded one does not begin by itself
+        return marked is not None
 
     def _record(self, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
@@ -184,14 +240,17 @@ class Episodes:
         return False
 
     def _read_task(self) -> None:
-        log.info("type the new task, then Enter; Escape keeps the old one")
+        if line := self._read_line("the new task"):
+            self._latch.set_task_here(line)
+        log.info("task: %s", printable(line) or "unchanged")
+
+    def _read_line(self, what: str) -> str:
+        log.info("type %s, then Enter; Escape keeps the old one", what)
         while True:
             self._idle()
             for key in self._keys():
                 if (line := self._console.type(key)) is not None:
-                    if line:
-                        self._latch.set_task_here(line)
-                    return log.info("task: %s", printable(line) or "unchanged")
+                    return line
 
     def _on_moving_key(self, key: str) -> None:
         if key == ENTER and self._loop.is_stopped:
@@ -218,13 +277,13 @@ class Episodes:
             self._is_quitting = True
         elif key == "f":
             self._loop.save = "a key was pressed"
-        return key in "qf"
+        return key in ("q", "f")
 
     def _idle(self) -> Tick:
         return self._loop.follow(HOLD) if self._has_started else self._loop.watch()
 
-    def _keys(self) -> str:
-        keys = self._console.keys()
+    def _keys(self) -> list[str]:
+        keys = split_keys(self._console.keys())
         if self._console.exit_signal:
             raise _Interrupted
         if keys:

@@ -6,6 +6,8 @@ from typing import Any
 from nori_bus.errors import printable
 from nori_bus.robot.control.tick import Tick
 
+MAX_NOTE_CHARS = 2000
+
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:

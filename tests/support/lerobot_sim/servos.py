@@ -4,7 +4,9 @@ import json
 import os
 import select
 import threading
+import time
 import tty
+from typing import NamedTuple
 
 from tests.support.bus import JOINTS
 
@@ -13,8 +15,17 @@ _MODEL, _MAX_POSITION, _TORQUE, _GOAL, _POSITION = 3, 11, 40, 42, 56  # register
 _STEPS = 4095
 
 
+class Write(NamedTuple):
+    time_s: float
+    joint: str
+    register: str  # goal, in degrees, or torque
+    value: float
+
+
 class Servos:
     def __init__(self):
+        self.log = []
+        self.is_unplugged = False
         self.goals_written = 0
         self._registers = {id_: bytearray(256) for id_ in range(1, 7)}
         for registers in self._registers.values():
@@ -47,7 +58,12 @@ class Servos:
 
     def degrees(self, joint):
         steps = int.from_bytes(self._registers[JOINTS.index(joint) + 1][_POSITION : _POSITION + 2], "little")
-        return (steps - _STEPS / 2) * 360 / _STEPS
+        return _degrees(steps)
+
+    def move_by_hand(self, joint, degrees):
+        assert self.torque == {False}, "a hand cannot move a servo that is on"
+        steps = round(degrees * _STEPS / 360 + _STEPS / 2)
+        self._registers[JOINTS.index(joint) + 1][_POSITION : _POSITION + 2] = steps.to_bytes(2, "little")
 
     def _serve(self):
         pending = b""
@@ -59,6 +75,8 @@ class Servos:
                 pending = pending[size:]
 
     def _obey(self, id_, operation, data):
+        if self.is_unplugged:
+            return
         if operation == _SYNC_WRITE:
             for at in range(2, len(data), data[1] + 1):
                 self._write(data[at], data[0], data[at + 1 : at + 1 + data[1]])
@@ -76,7 +94,15 @@ class Servos:
         if address == _GOAL:
             self._registers[id_][_POSITION : _POSITION + 2] = value[:2]
             self.goals_written += 1
+            degrees = _degrees(int.from_bytes(value[:2], "little"))
+            self.log.append(Write(time.monotonic(), JOINTS[id_ - 1], "goal", degrees))
+        elif address == _TORQUE:
+            self.log.append(Write(time.monotonic(), JOINTS[id_ - 1], "torque", value[0]))
 
     def _answer(self, id_, data):
         body = bytes([id_, len(data) + 2, 0, *data])
         os.write(self._line, b"\xff\xff" + body + bytes([~sum(body) & 0xFF]))
+
+
+def _degrees(steps):
+    return (steps - _STEPS / 2) * 360 / _STEPS

@@ -1,0 +1,1 @@
+"""A person who takes over from the policy, through a teleoperator."""
