@@ -1,8 +1,24 @@
 """LeRobot's names for a dataset's features, and for the values in them."""
 
+import math
+from collections.abc import Mapping
+from typing import Any
+
 ACTION = "action"
 STATE = "observation.state"
 IMAGES = "observation.images."  # then the camera's name
+DEPTH_SUFFIX = "_depth"  # after the camera's name
+
+
+def depth_camera(key: str) -> str:
+    """`wrist`, from `observation.images.wrist_depth`."""
+    return key.removeprefix(IMAGES).removeprefix("observation.").removesuffix(DEPTH_SUFFIX)
+
+
+def value_names(feature: Mapping[str, Any]) -> tuple[str, ...]:
+    """Some datasets name the axis, not its values."""
+    names = flat_names(feature.get("names"))
+    return names if len(names) == math.prod(feature["shape"]) else ()
 
 
 def flat_names(names: object) -> tuple[str, ...]:

@@ -4,37 +4,97 @@ from pathlib import Path
 
 import click
 
-from nori_bus.cli.recordings import span_options, topic_option, warn_of
-from nori_bus.errors import printable
+from nori_bus import printable
+from nori_bus.cli.recordings import span_options, topic_option
 from nori_bus.process.flags import PATH
+from nori_bus.recording.clock import Moment
 
 
 @click.command()
-@click.argument("path", metavar="IN.mcap", type=PATH)
+@click.argument("paths", metavar="IN.mcap...", type=PATH, nargs=-1, required=True)
 @click.argument("out", metavar="DIR", type=PATH)
+@click.option(
+    "--outcome",
+    "outcomes",
+    multiple=True,
+    type=click.Choice(["success", "failure", "unmarked"], case_sensitive=False),
+    help="Only the episodes that ended so. Repeatable.",
+)
+@click.option(
+    "--episode",
+    "numbers",
+    multiple=True,
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Only the episode that the robot gave this number, in each run. Repeatable.",
+)
+@click.option("--corrections", is_flag=True, help="Only what a human drove after taking over: one episode each time.")
 @span_options
 @topic_option("*")
-@click.option("--fps", type=click.IntRange(1, 240), help="Frames a second.  [default: the slowest sensor's]")
+@click.option(
+    "--like",
+    type=PATH,
+    metavar="DATASET",
+    help="Use this dataset's rate, robot type, features and video codec, so that LeRobot can merge the two.",
+)
+@click.option(
+    "--merge-with",
+    type=PATH,
+    metavar="DATASET",
+    help="As --like, and put a copy of that dataset's episodes first in DIR. The dataset is not changed.",
+)
+@click.option(
+    "--fps",
+    type=click.IntRange(1, 240),
+    help="Frames a second.  [default: the robot's nominal rate, or else the slowest sensor's]",
+)
+@click.option("--robot-type", metavar="NAME", help="LeRobot's name for the robot.  [default: the recorded one]")
 @click.option("--task", metavar="TEXT", help="The task of every frame.  [default: the recorded instruction]")
-@click.option("--no-video", is_flag=True, help="Store frames as PNG, which loses nothing more.")
+@click.option("--no-video", is_flag=True, help="Store frames as PNG and depth as TIFF, which lose nothing more.")
 def export(
-    path: Path,
+    paths: tuple[Path, ...],
     out: Path,
-    from_s: float | None,
-    to_s: float | None,
+    outcomes: tuple[str, ...],
+    numbers: tuple[int, ...],
+    corrections: bool,
+    from_s: Moment | None,
+    to_s: Moment | None,
     patterns: tuple[str, ...],
+    like: Path | None,
+    merge_with: Path | None,
     fps: int | None,
+    robot_type: str | None,
     task: str | None,
     no_video: bool,
 ) -> None:
-    """Write a recording as a LeRobot dataset, in a new folder."""
+    """Write recordings as one LeRobot dataset, in a new folder. Discarded episodes are left out."""
+    from nori_bridges.lerobot_dataset.export import Form
     from nori_bridges.lerobot_dataset.export import export as write
     from nori_bus.process.terminal import Progress
-    from nori_bus.recording.reader import Recording
+    from nori_bus.recording.export.footage import Choice
 
-    with Progress("exporting, in two passes") as progress:
-        recording = Recording(path, progress)
-        span = recording.span(from_s, to_s)
-        done = write(recording, out, span=span, patterns=patterns, fps=fps, task=task, as_video=not no_video)
-    warn_of([*recording.faults, *done.remarks], recording.name)
-    click.echo(f"Wrote {printable(str(out))}: {done.episodes} episodes, {done.frames} frames at {done.fps} fps")
+    if out.suffix.lower() == ".mcap" and out.is_file():
+        raise click.UsageError(f"{printable(str(out))} is a recording: end with the new dataset's folder")
+    if like and merge_with:
+        raise click.UsageError("give --like or --merge-with, not both")
+    if no_video and (like or merge_with):
+        raise click.UsageError("leave out --no-video: frames are stored as they are in the other dataset")
+    choice = Choice(
+        patterns=patterns, start=from_s, end=to_s, outcomes=outcomes, numbers=numbers, only_corrections=corrections
+    )
+    form = Form(
+        fps=fps,
+        robot_type=robot_type,
+        task=task,
+        as_video=not no_video,
+        like=like or merge_with,
+        merges=bool(merge_with),
+    )
+    with Progress("exporting") as progress:
+        done = write(paths, out, choice, form, progress)
+    for remark in done.remarks:
+        click.echo(f"Warning: {remark}", err=True)
+    corrected = f", {done.corrected_frames} of them corrections" if done.corrected_frames else ""
+    merged = f", after those of {printable(str(merge_with))}" if merge_with else ""
+    counts = f"{done.episodes} episodes, {done.frames} frames at {done.fps} fps"
+    click.echo(f"Wrote {printable(str(out))}: {counts}{corrected}{merged}")

@@ -2,18 +2,17 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from nori_bus import BusError, Call, Image, Inputs, Meta, State, printable
-from nori_bus.sdk import Case, ReplaySource, Selection, as_floats, listing, needs_extra
-from nori_foreign.lerobot import ACTION, STATE, flat_names
+from nori_bridges.lerobot_dataset.reading import is_dataset, open_metadata, place_of, reading
+from nori_bus import BusError, Call, Depth, Image, Inputs, Meta, State
+from nori_bus.sdk import Case, ReplaySource, Selection, as_floats, listing
+from nori_foreign.lerobot import ACTION, STATE, depth_camera, value_names
 
 _DEFAULT_ACT_HZ = 1.0
-_CONVERT = "python -m lerobot.scripts.convert_dataset_v21_to_v30"
 
 
 class DatasetSource(ReplaySource):
@@ -23,14 +22,7 @@ class DatasetSource(ReplaySource):
         super().__init__(location, selection, on_progress)
         if tuple(selection.patterns) != ("*",):
             raise BusError("bad_setting", "--topic is for recordings; a dataset has --episode")
-        with needs_extra("lerobot"):
-            from lerobot.datasets import LeRobotDatasetMetadata
-
-        # LeRobot fetches what a folder lacks from the Hub, under this id. An absolute path is never a valid one.
-        root = Path(location).resolve() if Path(location).is_dir() else None
-        self._place = {"repo_id": str(root or location), "root": root}
-        with self._reading():
-            self._info = LeRobotDatasetMetadata(**self._place)
+        self._location, self._info = location, open_metadata(location)
         if ACTION not in self._info.features:
             raise BusError(
                 "bad_input", f"{self.name} has no `{ACTION}` to compare with: {listing(self._info.features)}"
@@ -42,16 +34,16 @@ class DatasetSource(ReplaySource):
 
     @staticmethod
     def recognises(folder: Path) -> bool:
-        return (folder / "meta" / "info.json").is_file()
+        return is_dataset(folder)
 
     def cases(self, meta: Meta) -> Iterator[Case]:
         if not self._episodes:
             return
         fps, feature = self._info.fps, self._info.features[ACTION]
         dof = math.prod(feature["shape"])
-        demonstrator = Meta(chunk_hz=fps, dof=dof, joints=_names(feature))
+        demonstrator = Meta(chunk_hz=fps, dof=dof, joints=value_names(feature))
         rows = math.ceil((meta.horizon - 1) * fps / (meta.chunk_hz or fps)) + 1
-        with self._reading():
+        with reading(self._location):
             frames = self._frames(rows)
             for done, episode in enumerate(self._episodes):
                 bounds = self._info.episodes[episode]
@@ -72,6 +64,7 @@ class DatasetSource(ReplaySource):
                             seed=first + frame,
                             images=inputs.images,
                             state=inputs.state,
+                            depths=inputs.depths,
                             past=past,
                         ),
                         expected=as_floats(now[ACTION], ACTION).reshape(-1, dof)[: length - frame],
@@ -84,7 +77,7 @@ class DatasetSource(ReplaySource):
         from lerobot.datasets import LeRobotDataset
 
         return LeRobotDataset(
-            **self._place,
+            **place_of(self._location),
             episodes=self._episodes if self.selection.episodes else None,
             delta_timestamps={ACTION: [row / self._info.fps for row in range(rows)]},
             return_uint8=True,
@@ -100,26 +93,14 @@ class DatasetSource(ReplaySource):
     def _inputs(self, frame: Mapping[str, Any]) -> Inputs:
         cameras = [key for key in self._info.camera_keys if key not in self._info.depth_keys]
         inputs = Inputs(images={key: _image(frame[key].numpy()) for key in cameras})
+        for key in self._info.depth_keys:
+            inputs.depths = (inputs.depths or {}) | {
+                depth_camera(key): _depth(frame[key].numpy(), self._info.features[key])
+            }
         if STATE in frame:
-            names = _names(self._info.features[STATE])
+            names = value_names(self._info.features[STATE])
             inputs.state = State(values=as_floats(frame[STATE], STATE).reshape(-1), names=names or None)
         return inputs
-
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except BusError:
-            raise
-        except Exception as error:  # LeRobot passes on what Arrow, the video decoder and the Hub's client raise
-            kind = type(error).__name__
-            if kind == "BackwardCompatibilityError":
-                why = f"it is in a format before 3.0; convert it with `{_CONVERT}`"
-            elif kind == "HFValidationError":
-                why = "some of its files are missing" if self._place["root"] else "it is no folder, and no Hub id"
-            else:
-                why = printable(f"{kind}: {error}", 500)
-            raise BusError("bad_input", f"cannot read the dataset {self.name}: {why}") from None
 
 
 def _past(frame: int, fps: float, meta: Meta) -> list[int]:
@@ -128,13 +109,14 @@ def _past(frame: int, fps: float, meta: Meta) -> list[int]:
     return [at for at in frames if at >= 0]
 
 
-def _names(feature: Mapping[str, Any]) -> tuple[str, ...]:
-    """Some datasets name the axis, not its values."""
-    names = flat_names(feature.get("names"))
-    return names if len(names) == math.prod(feature["shape"]) else ()
-
-
 def _image(channels_first: np.ndarray) -> Image:
     if channels_first.dtype != np.uint8:  # frames stored as pictures come scaled to 1
         channels_first = np.rint(channels_first * 255).astype(np.uint8)
     return Image.of(channels_first.transpose(1, 2, 0), "raw")
+
+
+def _depth(millimetres: np.ndarray, feature: Mapping[str, Any]) -> Depth:
+    """A video has no zero: where there was no reading, it holds its least depth."""
+    least_mm = round((feature.get("info") or {}).get("video.depth_min", 0) * 1000)
+    whole = np.rint(millimetres[0])
+    return Depth.of(np.where((whole > least_mm) & (whole < 2**16), whole, 0).astype(np.uint16), "raw")

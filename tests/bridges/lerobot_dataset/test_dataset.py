@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from nori_bus import Adapter, Meta
 from tests.support.bus import JOINTS, refused, solid
+from tests.support.datasets import column, load
 from tests.support.docs import documented_command
 from tests.support.recordings import SAMPLE, START_S, message, read, run, stream, write
 
@@ -34,16 +35,6 @@ class Follower(Adapter):
         Follower.seen.append(observation)
         rows = np.arange(4) * 10 / self.meta.chunk_hz
         return np.stack([np.full(4, 0.5 + self._bias), 100 + observation.state[1] + rows], axis=1)
-
-
-def load(folder):
-    from lerobot.datasets import LeRobotDataset
-
-    return LeRobotDataset(str(folder), folder)
-
-
-def column(dataset, name):
-    return np.array([row.numpy() for row in dataset.hf_dataset[name]])
 
 
 def replay(location, *flags, status=0):
@@ -116,7 +107,7 @@ def test_lerobot_loads_an_export_and_so_does_replay(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with refused("bad_setting", "--topic 'arm1/*'"):
         run("export", "run.mcap", "dataset")
-    run(*documented_command("recording.md", "nori-bus export")[1:], "--task", "reach")
+    run(*documented_command("recording.md", "nori-bus export run.mcap")[1:], "--task", "reach")
 
     dataset, ticks = load(tmp_path / "dataset"), [*range(2, 10), *range(14, 20)]
     assert (dataset.fps, dataset.num_episodes, dataset.meta.video_keys) == (10, 2, ["observation.images.top"])

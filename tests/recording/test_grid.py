@@ -3,10 +3,10 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nori_bridges.lerobot_dataset.frames import Grid
-from nori_bridges.lerobot_dataset.samples import Key, Sample
+from nori_bus.recording.export.grid import Grid
+from nori_bus.recording.export.samples import Feature, Key, Sample
 
-CAMERA, ACTION = Key("camera", False), Key("action", False)
+CAMERA, ACTION = Key(Feature("camera")), Key(Feature("action"))
 
 
 def frames(fps, cameras_s, actions_s):
@@ -34,7 +34,8 @@ def test_a_lost_frame_is_filled_and_a_pause_is_not():
     cameras_s = [0, 0.1, 0.29, 0.4, 2.03, 2.13]
     made = frames(10, cameras_s, [tick / 100 for tick in range(300)])
     assert values(made) == [[0, 0], [1, 10], [2, 20], [2, 30], [3, 40], [4, 203], [5, 213]]
-    assert [frame.stretch for frame in made] == [0] * 5 + [1] * 2
+    assert [frame.stretch == made[0].stretch for frame in made] == [True] * 5 + [False] * 2
+    assert made[5].stretch == made[6].stretch
 
 
 def test_frames_wait_for_every_stream():
