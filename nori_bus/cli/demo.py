@@ -1,9 +1,9 @@
 """`nori-bus demo`."""
 
 import json
-from contextlib import closing
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
@@ -11,32 +11,49 @@ from nori_bus.errors import BusError, printable
 from nori_bus.policy.settings import adapter_settings
 from nori_bus.process.flags import Number, json_option, model_options
 from nori_bus.process.signals import handling, interrupt
-from nori_bus.sim import POLICY
+from nori_bus.sim import INSTRUCTION, POLICY, so101
 
-_FILMED_EPISODES = 6
+if TYPE_CHECKING:
+    from nori_bus.sim.so101.film import FilmedSo101
+
 _MILLISECONDS = Number(0, 10_000)
 
 
 @click.command()
+@click.option(
+    "--robot",
+    "robot_name",
+    type=click.Choice(["planar", "so101"], case_sensitive=False),
+    default="planar",
+    help="A planar arm that touches a target, or an SO-101 that puts a cube in a tray (needs the mujoco extra).",
+)
 @click.option("--episodes", type=click.IntRange(1, 100_000), default=10, metavar="N", help="How many to run.")
 @click.option("--seed", type=click.IntRange(0, 2**31), default=0, metavar="N", help="The first episode's.")
 @click.option(
-    "--target", type=click.Choice(["still", "drifting"], case_sensitive=False), default="still", help="Its motion."
+    "--target",
+    type=click.Choice(["still", "drifting"], case_sensitive=False),
+    default="still",
+    help="Whether it moves. The SO-101's cube drifts on a conveyor.",
 )
-@click.option("--wrong-target", is_flag=True, help="The control: show the camera another episode's target.")
+@click.option("--wrong-target", is_flag=True, help="The control: show the camera another episode's target or cube.")
 @click.option("--delay-ms", type=_MILLISECONDS, default=0, metavar="D", help="Hold back every reply this long.")
 @click.option("--jitter-ms", type=_MILLISECONDS, default=0, metavar="J", help="Add up to this much, at random.")
+@click.option("--wall-clock", is_flag=True, help="Run the SO-101 in real time, not in lockstep on simulated time.")
+@click.option("--viewer", is_flag=True, help="Show the SO-101 in MuJoCo's window.")
 @click.option("--kind", default="onnx", metavar="KIND", help="The adapter that serves --model.")
 @model_options
 @click.option("--out", type=click.Path(file_okay=False, path_type=Path), metavar="DIR", help="Write demo.gif here.")
 @json_option
 def demo(
+    robot_name: Literal["planar", "so101"],
     episodes: int,
     seed: int,
     target: Literal["still", "drifting"],
     wrong_target: bool,
     delay_ms: float,
     jitter_ms: float,
+    wall_clock: bool,
+    viewer: bool,
     kind: str,
     model: str | None,
     settings: dict[str, str],
@@ -45,31 +62,38 @@ def demo(
 ) -> None:
     """Drive a simulated arm with a learned policy, over the encrypted bus."""
     from nori_bus.robot.control.report import spread
-    from nori_bus.sim.demo import DelayedNodes, play_episode, private_bus, ready_robot
-    from nori_bus.sim.film import FilmedDriver, FilmedEpisode, write_gif
+    from nori_bus.sim.demo import play_episode, private_nodes, ready_robot
+    from nori_bus.sim.film import FilmedDriver
 
     gif = out and _writable(out / "demo.gif")
-    shipped = {"model": POLICY} if kind == "onnx" else {}
+    driver: FilmedDriver | FilmedSo101
+    if robot_name == "so101":
+        from nori_bus.sim.so101 import film
 
-    driver = FilmedDriver(seed, target, wrong_target)
-    successes_s, filmed = [], []
-    click.echo(f"Starting a node of kind {printable(kind)}, with temporary keys", err=True)
-    with (
-        handling(interrupt, "SIGTERM"),  # so that the keys are removed then too
-        private_bus(kind, shipped | adapter_settings(model, settings)) as bus,
-        closing(DelayedNodes(bus, delay_ms / 1e3, jitter_ms / 1e3, seed)) as nodes,
-    ):
-        robot = ready_robot(driver, nodes)
+        driver = film.FilmedSo101(seed, target == "drifting", wrong_target, lockstep=not wall_clock, viewer=viewer)
+        policy, instruction, deed = so101.POLICY, so101.INSTRUCTION, "placed the cube"
+    elif viewer:
+        raise BusError("bad_setting", "only --robot so101 has a viewer; for the planar arm, --out writes a film")
+    else:
+        driver = FilmedDriver(seed, target, wrong_target)
+        policy, instruction, deed = POLICY, INSTRUCTION, "reached the target"
+    node_settings = ({"model": policy} if kind == "onnx" else {}) | adapter_settings(model, settings)
+
+    successes_s = []
+    with handling(interrupt, "SIGTERM"), ExitStack() as stack:  # so that the keys are removed then too
+        stack.callback(driver.close, release_torque=True)
+        driver.connect()
+        click.echo(f"Starting a node of kind {printable(kind)}, with temporary keys", err=True)
+        nodes = stack.enter_context(private_nodes(kind, node_settings, driver, delay_ms / 1e3, jitter_ms / 1e3, seed))
+        robot = ready_robot(driver, nodes, instruction)
         for number in range(1, episodes + 1):
-            if number <= _FILMED_EPISODES and isinstance(driver.episode, FilmedEpisode):
-                filmed.append(driver.episode)
             if (time_s := play_episode(robot, driver)) is not None:
                 successes_s.append(time_s)
-            outcome = "missed" if time_s is None else f"reached the target in {time_s:.2f} s"
+            outcome = "missed" if time_s is None else f"{deed} in {time_s:.2f} s"
             click.echo(f"  episode {number}/{episodes}: {outcome}", err=True)
 
     if gif:
-        write_gif(filmed, gif)
+        driver.write_film(gif)
     report = {
         "episodes": episodes,
         "successes": len(successes_s),

@@ -3,3 +3,4 @@
 from pathlib import Path
 
 POLICY = Path(__file__).with_name("reach.onnx")  # made by scripts/train_demo_policy.py
+INSTRUCTION = "touch the target"

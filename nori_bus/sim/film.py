@@ -12,9 +12,12 @@ import PIL.ImageFont
 from nori_bus.sim.driver import SimDriver
 from nori_bus.sim.episode import Episode
 
+Colour = tuple[int, int, int]
+
+_EPISODES = 6
 _SIZE_PX = 320
 _FRAME_MS = 50
-_LAST_FRAME_MS = 500
+LAST_FRAME_MS = 500
 _TEXT, _REACHED, _MISSED = (150, 162, 186), (64, 214, 150), (240, 100, 100)
 
 
@@ -41,27 +44,44 @@ class FilmedEpisode(Episode):
             now_s += _FRAME_MS / 1e3
         success_s = retake.success_s(now_s)
         verdict = ("missed", _MISSED) if success_s is None else (f"reached in {success_s:.1f} s", _REACHED)
-        yield _picture(retake, now_s, title, *verdict), _LAST_FRAME_MS
+        yield _picture(retake, now_s, title, *verdict), LAST_FRAME_MS
 
 
 class FilmedDriver(SimDriver):
     episode_type = FilmedEpisode
+    filmed: tuple[FilmedEpisode, ...] = ()
+
+    def reset(self) -> bool:
+        if len(self.filmed) < _EPISODES and isinstance(self.episode, FilmedEpisode):
+            self.filmed += (self.episode,)
+        return super().reset()
+
+    def write_film(self, path: Path) -> None:
+        write_gif(self.filmed, path)
 
 
 def write_gif(episodes: Sequence[FilmedEpisode], path: Path) -> None:
     frames = [frame for at, episode in enumerate(episodes, 1) for frame in episode.frames(f"episode {at}")]
+    save_gif(frames, path)
+
+
+def save_gif(frames: Sequence[tuple[PIL.Image.Image, int]], path: Path, colours: int = 64) -> None:
+    """Each picture, and for how many milliseconds to show it. Those that end an episode last `LAST_FRAME_MS`."""
     pictures, durations_ms = zip(*frames, strict=True)
     # One palette for all frames keeps the file small and the colours steady.
-    samples = [pictures[0], *(picture for picture, ms in frames if ms == _LAST_FRAME_MS)]
+    samples = [pictures[0], *(picture for picture, ms in frames if ms == LAST_FRAME_MS)]
     sheet = PIL.Image.fromarray(np.vstack([np.asarray(picture) for picture in samples]))
-    palette = sheet.quantize(64, PIL.Image.Quantize.MAXCOVERAGE)
+    palette = sheet.quantize(colours, PIL.Image.Quantize.MAXCOVERAGE)
     first, *rest = (picture.quantize(palette=palette, dither=PIL.Image.Dither.NONE) for picture in pictures)
     first.save(path, save_all=True, append_images=rest, duration=list(durations_ms), loop=0)
 
 
-def _picture(episode: Episode, now_s: float, title: str, status: str, colour: tuple[int, int, int]) -> PIL.Image.Image:
-    picture = PIL.Image.fromarray(episode.image(now_s, _SIZE_PX))
+def _picture(episode: Episode, now_s: float, title: str, status: str, colour: Colour) -> PIL.Image.Image:
+    return captioned(PIL.Image.fromarray(episode.image(now_s, _SIZE_PX)), title, status, _TEXT, colour)
+
+
+def captioned(picture: PIL.Image.Image, title: str, status: str, ink: Colour, colour: Colour) -> PIL.Image.Image:
     draw, font = PIL.ImageDraw.Draw(picture), PIL.ImageFont.load_default(14)
-    draw.text((12, 8), title, _TEXT, font)
-    draw.text((_SIZE_PX - 12 - draw.textlength(status, font), 8), status, colour, font)
+    draw.text((12, 8), title, ink, font)
+    draw.text((picture.width - 12 - draw.textlength(status, font), 8), status, colour, font)
     return picture

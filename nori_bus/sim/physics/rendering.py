@@ -1,8 +1,13 @@
 """Pictures and depth of a snapshot, with no window. A `Renderer` belongs to the thread that made it."""
 
+import copy
 import os
+import re
 import sys
 import warnings
+from contextlib import suppress
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -11,12 +16,12 @@ from nori_bus.errors import BusError, needs_extra, printable
 from nori_bus.sim.physics.world import SNAPSHOT, Snapshot
 from nori_bus.wire.depth import Millimetres
 from nori_bus.wire.images import Pixels
+from nori_bus.wire.limits import MAX_NAME_CHARS
 
 with needs_extra("mujoco"):
     import mujoco
 
 _MAX_SHAPES = 10_000
-_COLLISION_GROUPS = (1, 1, 0, 1, 1, 0)  # as Menagerie numbers them: 2 holds the fine meshes, 3 and 4 what collides
 _MAX_MM = np.iinfo(np.uint16).max
 
 
@@ -24,7 +29,8 @@ class Renderer:
     """`is_plain` draws collision shapes, with no shadows, reflections or multisampling: a hundredth of the work."""
 
     def __init__(self, model: mujoco.MjModel, height: int, width: int, *, is_plain: bool) -> None:
-        self._model, self._data = model, mujoco.MjData(model)
+        self._model = model = copy.copy(model)  # its settings are changed, and a viewer may be using them
+        self._data = mujoco.MjData(model)
         self._view, self._options = mujoco.MjrRect(0, 0, width, height), mujoco.MjvOption()
         self._scene = mujoco.MjvScene(model, model.ngeom + _MAX_SHAPES)
         self._options.sitegroup[:] = 0  # markers, which no real camera sees
@@ -33,8 +39,7 @@ class Renderer:
             model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
             for flag in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):
                 self._scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{flag}")] = False
-            if 3 in model.geom_group:
-                self._options.geomgroup[:] = _COLLISION_GROUPS
+            show_collision_shapes(model, self._options)
         self._opengl, self._context = _open_opengl(model, height, width)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._context.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR  # the more precise of the two
@@ -68,12 +73,25 @@ class Renderer:
         self._opengl.free()
 
 
+def show_collision_shapes(model: mujoco.MjModel, options: mujoco.MjvOption) -> None:
+    """In place of the fine meshes, if the model keeps the two apart as Menagerie does: in groups 3 and 4, and 2."""
+    if 3 in model.geom_group:
+        options.geomgroup[2:5] = 0, 1, 1
+
+
 def camera_names(model: mujoco.MjModel) -> list[str]:
-    return [model.camera(index).name or f"camera{index}" for index in range(model.ncam)]
+    """As topics can have them: `left/wrist` becomes `left_wrist`."""
+    names = [re.sub(r"^[.-]|[^\w.-]", "_", model.camera(at).name, flags=re.ASCII) for at in range(model.ncam)]
+    return [
+        name[:MAX_NAME_CHARS] if name and name not in names[:at] else f"camera{at}" for at, name in enumerate(names)
+    ]
 
 
 def _open_opengl(model: mujoco.MjModel, height: int, width: int) -> tuple[Any, mujoco.MjrContext]:
     """MuJoCo's default on Linux needs a display, and EGL does not."""
+    if find_spec("triton"):  # it comes with torch, and crashes the process if it is loaded after Mesa's LLVM
+        with suppress(ImportError):
+            import_module("triton")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # GLFW warns before it fails

@@ -1,5 +1,6 @@
 """A MuJoCo model that takes targets by name and steps. It has no clock and no bus, and draws nothing."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -17,9 +18,10 @@ SNAPSHOT = mujoco.mjtState.mjSTATE_QPOS | mujoco.mjtState.mjSTATE_MOCAP_POS | mu
 
 
 class World:
-    """A task adds to `reset` and `step`, and sets `success`."""
+    """A task is a subclass, with its own `_arrange` and `_has_succeeded`."""
 
     has_seeds = False
+    time_limit_s = math.inf  # an episode that has not succeeded by then has failed
 
     def __init__(self, model: mujoco.MjModel, *, in_degrees: bool = False, keyframe: str | None = None) -> None:
         self.model, self.data = model, mujoco.MjData(model)
@@ -59,6 +61,8 @@ class World:
             mujoco.mj_forward(self.model, self.data)  # a step leaves lengths and contacts as they were before it
         if self.data.warning.number[mujoco.mjtWarning.mjWARN_BADQACC]:
             raise BusError("bad_input", "the simulation became unstable: try a smaller timestep, or lower gains")
+        if self.success is None:
+            self.success = True if self._has_succeeded() else False if self.time_s >= self.time_limit_s else None
 
     def snapshot(self) -> Snapshot:
         """All that a camera needs, to draw this moment later."""
@@ -68,6 +72,10 @@ class World:
 
     def _arrange(self, seed: int) -> None:
         """Put things where this episode has them."""
+
+    def _has_succeeded(self) -> bool:
+        """Asked after each step, until the episode ends."""
+        return False
 
 
 def load_model(path: Path) -> mujoco.MjModel:

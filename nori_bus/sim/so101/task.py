@@ -13,7 +13,6 @@ START_SPREAD_DEG = 5.0
 BELT_M_PER_S = 0.03
 CUBE_X_M = (0.18, 0.26)
 CUBE_Y_M = {False: (-0.11, 0.11), True: (-0.13, -0.01)}  # by whether there is a conveyor
-TIME_LIMIT_S = 10.0
 
 _CUBE_YAW_DEG = 15.0
 _LIFTED_M = 0.03
@@ -27,6 +26,7 @@ class PickAndPlace(World):
     """
 
     has_seeds = True
+    time_limit_s = 10.0
 
     def __init__(self, seed: int = 0, *, has_conveyor: bool = False, shows_wrong_cube: bool = False) -> None:
         super().__init__(build_scene(has_conveyor=has_conveyor), in_degrees=True)
@@ -47,18 +47,6 @@ class PickAndPlace(World):
         """At once, with no physics."""
         self.data.qpos[:6] = [(value - s.offset) / s.scale for value, s in zip(pose, self.servos.values(), strict=True)]
 
-    def step(self, duration_s: float) -> None:
-        super().step(duration_s)
-        if self.success is not None:
-            return
-        self.was_lifted |= bool(self.cube_m[2] > CUBE_HALF_M + _LIFTED_M)
-        if not (self.was_lifted and self._lies_in_tray()):
-            self._unsettled_s = self.time_s
-        if self.time_s - self._unsettled_s >= _RESTS_FOR_S:
-            self.success = True
-        elif self.time_s >= TIME_LIMIT_S:
-            self.success = False
-
     def snapshot(self) -> Snapshot:
         snapshot = super().snapshot()
         if self._shows_wrong_cube:
@@ -72,6 +60,12 @@ class PickAndPlace(World):
         self.data.joint("cube").qpos = self._cube_pose(seed)
         if self.has_conveyor:
             self.data.joint("belt").qvel = self.data.joint("cube").qvel[1] = BELT_M_PER_S
+
+    def _has_succeeded(self) -> bool:
+        self.was_lifted |= bool(self.cube_m[2] > CUBE_HALF_M + _LIFTED_M)
+        if not (self.was_lifted and self._lies_in_tray()):
+            self._unsettled_s = self.time_s
+        return self.time_s - self._unsettled_s >= _RESTS_FOR_S - 1e-6
 
     def _cube_pose(self, seed: int) -> list[float]:
         random = np.random.default_rng(seed)
