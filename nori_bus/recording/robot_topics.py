@@ -21,6 +21,8 @@ class MotionReport(msgspec.Struct):
     rate_hz: _Amount | None = None
     robot_type: str | None = None
     units: str | None = None
+    action_kinds: dict[str, str] | None = None
+    rotations: dict[str, str] | None = None
 
 
 class EventReport(msgspec.Struct):

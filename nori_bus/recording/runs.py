@@ -4,6 +4,7 @@ It reads the files of `robot --record` and `record`, and flight records. What th
 release's files, is worked out from the ticks and calls. No frame is decoded, and like ticks are kept as one stretch.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -81,6 +82,8 @@ class Run:
     rate_hz: float | None = None  # the nominal one
     robot_type: str | None = None
     units: str | None = None
+    action_kinds: dict[str, str] = field(default_factory=dict)  # as for `ActionSpace`
+    rotations: dict[str, str] = field(default_factory=dict)
     bad_marks: int = 0  # messages on `episodes` that cannot be read
 
     def doing_at(self, time_s: float) -> Doing | None:
@@ -171,6 +174,7 @@ class _Robot:
         run = self._run
         run.rate_hz, run.units = tick.rate_hz or run.rate_hz, tick.units or run.units
         run.robot_type = tick.robot_type or run.robot_type
+        run.action_kinds, run.rotations = tick.action_kinds or run.action_kinds, tick.rotations or run.rotations
         by = tick.by or ("policy" if tick.motion == "playing" else "none")
         doing = Doing(sender, tick.episode, tick.motion, by, tick.starved)
         last = run.stretches[-1] if run.stretches else None
@@ -183,9 +187,10 @@ class _Robot:
 
     def _add_call(self, time_s: float, record: CallRecord) -> None:
         if record.chunk:
-            policy = getattr(record, "policy", None) or ""
             task, latency_ms = record.request.instruction, latency_s(record.chunk) * 1e3
-            self._calls.append(Act(time_s, task, policy, record.checkpoint, latency_ms))
+            self._calls.append(Act(time_s, task, record.policy, record.checkpoint, latency_ms))
+        elif record.error:
+            self._run.events.append(Event(time_s, "failed call", f"{record.error.message} [{record.error.code}]"))
 
     def _add_mark(self, stamp: Stamp, report: EpisodeReport | None) -> None:
         if report is None:
@@ -204,6 +209,8 @@ def _episode(run: Run, sender: str, number: int, ticks: Sequence[Stretch], marks
     start_s, end_s = bounds
     said = marks.report if marks else EpisodeReport(number)
     events, acts = _between(run.events, start_s, end_s), _between(run.acts, start_s, end_s)
+    if not acts and not said.policy:  # a failure with no chunk must not drop out of its policy's rate
+        acts = _between(run.acts, -math.inf, start_s)[-1:] or run.acts[:1]
     kinds = [event.kind for event in events]
     starved = _starved_ticks([stretch for stretch in ticks if stretch.start_s <= end_s], events)
     return Episode(
@@ -243,7 +250,8 @@ def _bounds(run: Run, number: int, ticks: Sequence[Stretch], marks: _Marks | Non
     if not driven:
         return None
     # It lasts to a stop or a fault that came while the robot held.
-    last_s = next((s.start_s for s in ticks if s.doing.motion == "returning"), ticks[-1].end_s)
+    returns_s = (s.start_s for s in ticks if s.doing.motion == "returning" and s.start_s > driven[-1].end_s)
+    last_s = next(returns_s, ticks[-1].end_s)
     alarms = [e.time_s for e in _between(run.events, driven[-1].end_s, last_s) if e.kind in ("stop", "fault")]
     return ticks[0].start_s, max([driven[-1].end_s, *alarms[:1]])
 

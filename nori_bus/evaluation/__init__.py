@@ -1,0 +1,1 @@
+"""`nori-bus results`: success rates, and blind comparisons of two policies."""
