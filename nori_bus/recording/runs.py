@@ -189,7 +189,7 @@ class _Robot:
         if record.chunk:
             task, latency_ms = record.request.instruction, latency_s(record.chunk) * 1e3
             self._calls.append(Act(time_s, task, record.policy, record.checkpoint, latency_ms))
-        elif record.error:
+        elif record.error and record.error.code not in ("stopped", "cancelled"):  # those were asked for
             self._run.events.append(Event(time_s, "failed call", f"{record.error.message} [{record.error.code}]"))
 
     def _add_mark(self, stamp: Stamp, report: EpisodeReport | None) -> None:

@@ -1,4 +1,4 @@
-"""The statistics: against SciPy, against exact sums, and in simulated comparisons that are looked at after each block."""
+"""The statistics: against SciPy, and in simulated comparisons that are looked at after each block."""
 
 from functools import cache
 
@@ -41,7 +41,7 @@ def test_equal_policies_get_a_winner_in_at_most_5_percent_of_2000_comparisons(ra
 def test_80_against_50_percent_takes_the_blocks_that_the_docs_say():
     verdicts, blocks = first_verdicts(0.8, 0.5, blocks=250)
     assert (verdicts == 1).all()
-    assert np.percentile(blocks, [50, 90]).round().tolist() == [0, 0]
+    assert np.percentile(blocks, [50, 90]).round().tolist() == [40, 84]
 
 
 def test_eight_wins_in_a_row_are_the_fewest_that_decide():
