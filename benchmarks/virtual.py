@@ -43,6 +43,7 @@ class Topics:
     """The publishing half of a client: the last state and frames, and all other data."""
 
     round_trip_s = None
+    policy = ""
 
     def __init__(self) -> None:
         self.states: dict[str, tuple[Mapping[str, float], float]] = {}

@@ -26,6 +26,13 @@ def _takeover_key(context: click.Context, parameter: click.Parameter, given: str
     return key
 
 
+def _two_policies(context: click.Context, parameter: click.Parameter, given: str | None) -> list[str]:
+    names = [] if given is None else [name.strip() for name in given.split(",")]
+    if names and not (len(names) == len(set(names)) == 2 and all(names)):
+        raise click.BadParameter("name two different policies, as in --compare old,new")
+    return names
+
+
 def _split_flags(flags: Sequence[str]) -> tuple[list[str], list[str]]:
     """The driver's and the teleoperator's. A value that follows its flag goes with it."""
     drivers, teleoperators, is_teleop = list[str](), list[str](), False
@@ -45,6 +52,13 @@ _robot_options = stacked(
     click.option("--driver-timeout-s", type=SECONDS, help="A longer call is a fault.  [default: 1; a simulator's 5]"),
     click.option("--profile", metavar="NAME_OR_FILE", help="The limits: so101, so101-bimanual, or a file."),
     click.option("--calibration", type=PATH, metavar="FILE", help="Gains and offsets."),
+    click.option("--policy", metavar="NAME", help="One of the node's policies.  [default: the node's]"),
+    click.option(
+        "--compare",
+        callback=_two_policies,
+        metavar="A,B",
+        help="Blind trials: the two policies take turns in random order, and nothing here says which is playing.",
+    ),
     click.option("--task", default="", metavar="TEXT", help="The instruction."),
     click.option("--arm", "arms", multiple=True, metavar="NAME[=TASK]", help="A session on the joints NAME_*."),
     click.option("--joint", "joints", **_MAP, help="Bind a policy's joint to the robot's."),
@@ -150,6 +164,8 @@ def robot(driver: str | None, mode: str, dry_run: bool, as_json: bool, **given: 
     given["teleop"] = given["teleop"] or ("lerobot" if given["teleop_flags"] else None)
     if given["teleop_settings"] and not given["teleop"]:
         raise click.UsageError("--teleop-set needs a --teleop")
+    if given["policy"] and given["compare"]:
+        raise click.UsageError("give --policy or --compare, not both")
     has_lerobot_flags = any(flag.startswith("--robot.") for flag in given["flags"])
     if not (driver := driver or ("lerobot" if has_lerobot_flags else None)):
         raise click.UsageError("name the robot: --driver sim, or LeRobot's own flags, such as --robot.type=...")
@@ -170,6 +186,8 @@ def _show_dry_run(results: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
         click.echo(text.as_json({"sessions": results}))
     for result in () if as_json else results:
+        if "policy" in result:
+            click.echo(f"Policy {printable(result['policy'])}")
         width = max(len(printable(joint)) for joint in (*result["pose"], result["arm"], "joint"))
         click.echo(f"{result['arm'] or 'joint':{width}}  {'pose':>10}  {'first target':>12}")
         for joint, target in result["first_target"].items():

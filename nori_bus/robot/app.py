@@ -29,6 +29,7 @@ from nori_bus.robot.driver import Driver, build_driver
 from nori_bus.robot.operator import preview
 from nori_bus.robot.operator.console import Console
 from nori_bus.robot.operator.episodes import Episodes
+from nori_bus.robot.operator.trials import Trials, blind
 from nori_bus.robot.sources.nodes import Nodes
 from nori_bus.robot.sources.player import Playback
 from nori_bus.robot.sources.policy import PolicySource
@@ -80,13 +81,20 @@ def build(
 
 def dry_run(settings: Settings, playback: Playback) -> list[dict[str, Any]]:
     with _opened(replace(settings, record=None), playback) as opened:
-        return preview.dry_run(*opened.robot, opened.console)
+        return [
+            result | ({"policy": name} if name else {})
+            for name in _each_policy(opened.robot.policy, settings)
+            for result in preview.dry_run(*opened.robot, opened.console)
+        ]
 
 
 def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
     """The final report, and whether a fault cut the run or its recording short."""
     with _opened(settings, playback) as ((loop, policy), console, torque, takeover, run_id, recorders):
-        preview.check_before_motion(loop, policy, console)
+        for _ in _each_policy(policy, settings):
+            preview.check_before_motion(loop, policy, console)
+        if settings.compare and not settings.record:
+            log.warning("without --record, only a `nori-bus record` that is running keeps this comparison")
         needs_a_go = loop.driver.is_real and not settings.start
         if is_held := settings.held or (needs_a_go and not has_terminal()):
             loop.latch.stop_here("started with --held" if settings.held else "started without --start or a terminal")
@@ -97,6 +105,7 @@ def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
             waits_for_enter=needs_a_go and not is_held,
             run=run_id,
             takeover=takeover,
+            trials=Trials(settings.compare) if settings.compare else None,
             is_unattended=_is_unattended(loop.driver, settings),
         )
         log.info("the robot is ready")
@@ -105,7 +114,14 @@ def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
             torque.may_be_released = episodes.run(settings.episodes, settings.episode_s)
     successes = sum(outcome.success is True for outcome in episodes.kept)
     has_failed = episodes.has_given_up or any(getattr(recorder, "problem", None) for recorder in recorders)
-    return {"episodes": len(episodes.kept), "successes": successes, **loop.report.as_data()}, has_failed
+    report = {} if settings.compare else loop.report.as_data()  # its latencies could tell the policies apart
+    return {"episodes": len(episodes.kept), "successes": successes, **report}, has_failed
+
+
+def _each_policy(policy: PolicySource, settings: Settings) -> Iterator[str | None]:
+    for name in settings.compare or [None]:
+        policy.start_episode(name)
+        yield name
 
 
 def limits_for(driver: Driver, profile: Profile | None) -> Limits:
@@ -229,8 +245,11 @@ def _opened(settings: Settings, playback: Playback) -> Iterator[_Opened]:
         )
         if driver.cameras:
             log.info("%s", cameras)
-        meta = nodes.wait_ready(settings.wait_s, console.has_exit_signal)
-        events = EventLog("`nori-bus resume`" + (" or Enter" if has_terminal() else ""))
+        for name in settings.compare or [settings.policy or ""]:
+            nodes.choose(name)
+            meta = nodes.wait_ready(settings.wait_s, console.has_exit_signal)
+        events: Listener = EventLog("`nori-bus resume`" + (" or Enter" if has_terminal() else ""))
+        events = blind(events) if settings.compare else events
         robot = build(
             hardware, limits, nodes, meta, arms, playback, cameras=cameras, listeners=[events], recorders=recorders
         )

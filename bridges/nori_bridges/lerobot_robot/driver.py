@@ -103,9 +103,9 @@ class LeRobotDriver(Driver):
         return None
 
     def reset(self) -> bool:
-        seed, self._seed = self._seed, None
         if not self.is_real:
-            self._robot.start_episode(seed)
+            self._robot.start_episode(self._seed)
+        self._seed = None
         return not self.is_real
 
     def seed_next(self, seed: int) -> bool:

@@ -23,6 +23,8 @@ class Settings:
     takeover_key: str
     profile: str | None
     calibration: Path | None
+    policy: str | None
+    compare: Sequence[str]  # two policies, or none
     task: str
     arms: Sequence[str]
     joints: Mapping[str, str]

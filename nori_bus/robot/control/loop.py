@@ -191,6 +191,9 @@ class Loop:
                 return source.targets(tick, self._guard.command, elapsed_s)
             self.restart()  # what is on its way may have been planned from this reading
             tick.events.append(Event("glitch", f"{self._guard.doubt}: holding"))
+        except Fault:
+            tick.is_policys_fault = True
+            raise
         except Glitch as glitch:
             if self._glitches.have_lasted(self.report.ticks, tick.now_s):
                 raise Fault(str(glitch)) from None

@@ -82,6 +82,7 @@ class Tick:
     motion: Motion = "idle"
     by: By = "none"  # who chose the targets
     is_starved: bool = False
+    is_policys_fault: bool = False  # its fault came from the source of actions, not from the robot
     sent: dict[str, float] = field(default_factory=dict)  # to the driver; empty until the robot is started
     played: dict[str, Played] = field(default_factory=dict)  # by session; the only one is ""
     arrivals: list[Arrival] = field(default_factory=list)

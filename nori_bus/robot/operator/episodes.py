@@ -14,6 +14,7 @@ from nori_bus.robot.control.source import HOLD
 from nori_bus.robot.control.tick import Mark, Tick
 from nori_bus.robot.operator.console import ENTER, Console, split_keys
 from nori_bus.robot.operator.outcomes import MAX_NOTE_CHARS, Outcome, Tally
+from nori_bus.robot.operator.trials import Trial, Trials
 from nori_bus.robot.sources.policy import PolicySource
 from nori_bus.robot.sources.pose import PoseSource
 from nori_bus.robot.takeover.source import Takeover
@@ -45,12 +46,15 @@ class Episodes:
         is_unattended: bool = False,
         run: str = "",
         takeover: Takeover | None = None,
+        trials: Trials | None = None,
     ) -> None:
         """`is_unattended`: a fault ends the episode as a failure, and the next one begins. Only for a simulation."""
         self.has_given_up = False
         self.outcomes: list[Outcome] = []
         self._loop, self._policy, self._console = loop, policy, console
         self._latch, self._run, self._takeover = loop.latch, run, takeover
+        self._trials = trials
+        self._seed: int | None = None  # of the scene that the driver has set up for a trial
         loop.sources += [takeover] if takeover else []
         self._always_waits = self._waits = waits_for_enter
         self._has_started = self._is_quitting = self._has_faulted = False
@@ -62,6 +66,10 @@ class Episodes:
     @property
     def kept(self) -> list[Outcome]:
         return [outcome for outcome in self.outcomes if not outcome.discarded]
+
+    @property
+    def _trial(self) -> Trial | None:
+        return self._trials.after(len(self.kept)) if self._trials else None
 
     def run(self, episodes: int | None = None, episode_s: float | None = None) -> bool:
         """Whether it ended normally with the robot at rest, so that torque can be released."""
@@ -94,12 +102,19 @@ class Episodes:
             self._go_to(self._start_pose())
         if self._waits:
             self._await_enter()
+        # No reset comes before the first trial, and a discard may since have changed which is next.
+        if (trial := self._trial) and trial.seed != self._seed and self._loop.driver.seed_next(trial.seed):
+            if self._latch.stop and self._loop.driver.is_real:
+                self._sit_out_fault()
+            self._reset()
 
     def _reset(self) -> bool:
         """Whether the driver has set the next episode up."""
         if self._is_unattended and self._has_faulted:
             self._sit_out_fault()
         while not self._is_quitting:
+            trial = self._trial
+            self._seed = trial.seed if trial and self._loop.driver.seed_next(trial.seed) else None
             if (has_moved := self._loop.reset()) is not None:
                 self._has_faulted = False
                 return has_moved
@@ -149,6 +164,7 @@ class Episodes:
         """Whether the driver judged the episode."""
         loop, policy, takeover = self._loop, self._policy, self._takeover
         self._has_started, self._waits, loop.episode = True, self._always_waits, loop.episode + 1
+        policy.start_episode(trial.policy if (trial := self._trial) else None)
         if self._console.terminal is not None:
             pauses = f"{takeover.key_name} pauses for a takeover, " if takeover else ""
             log.info("episode %d: %s%s", loop.episode, pauses, _KEYS_PLAYING)
@@ -186,7 +202,11 @@ class Episodes:
 
     def _facts(self, tally: Tally) -> dict[str, object]:
         arm = next(iter(self._policy.arms.values()))
-        return {**tally.facts(task=arm.task, policy="", checkpoint=arm.binding.meta.checkpoint), "run": self._run}
+        facts = {**tally.facts(task=arm.task, policy=self._policy.nodes.bus.policy), "run": self._run}
+        if self._trials and (trial := self._trial):
+            facts |= {"policy": trial.policy, "block": trial.block, "compared": self._trials.policies}
+            facts["seed"] = self._seed
+        return facts
 
     def _on_marking_key(self, key: str) -> bool:
         if not self.outcomes:

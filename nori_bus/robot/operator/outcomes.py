@@ -59,6 +59,6 @@ class Tally:
             self._played["checkpoint"][arrival.chunk.meta.checkpoint] = None
 
     def facts(self, **expected: str) -> dict[str, Any]:
-        """`expected` is the task, policy and checkpoint of an episode in which no chunk came."""
-        played = {name: " + ".join(filter(None, seen)) or expected[name] for name, seen in self._played.items()}
+        """`expected` is the task and policy of an episode in which no chunk came."""
+        played = {name: " + ".join(filter(None, seen)) or expected.get(name, "") for name, seen in self._played.items()}
         return {**played, **self._counts}

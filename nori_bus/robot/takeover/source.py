@@ -127,13 +127,13 @@ class Takeover(ActionSource):
     def _pause(self, tick: Tick) -> None:
         self.phase, self._awaits_leader = "paused", self._device.teleoperator.is_actuated
         self._policy.restart()
+        self._policy.forget_outage()  # so that the episode's time runs while the person drives
         leader = "the leader moves to the robot's pose; " if self._awaits_leader else ""
         tick.events.append(Event("pause", f"paused: {leader}{self.key_name} takes over, p lets the policy go on"))
 
     def _hand_back(self, tick: Tick) -> None:
         """The policy's queue and memory went at the pause, so its next call is on what it sees now."""
         self.phase = "policy"
-        self._policy.forget_outage()
         tick.events.append(Event("handback", "the policy drives again"))
 
     def _note_silence(self, tick: Tick) -> None:

@@ -1,0 +1,93 @@
+"""`robot --policy` and `robot --compare`: who plays when, and what the operator can see of it."""
+
+import random
+from collections import Counter
+from itertools import pairwise
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+from nori_bus.cli.robot import robot
+from nori_bus.robot.control.report import EventLog
+from nori_bus.robot.operator.trials import Trials, blind
+from tests.robot.bench import policy, ramp
+from tests.robot.test_run import Sitting
+
+
+def test_each_block_has_both_from_one_seed_and_no_order_says_anything_of_the_next():
+    trials = Trials(["a", "b"], random.Random(0))
+    blocks = [(trials.after(at), trials.after(at + 1)) for at in range(0, 4000, 2)]
+    assert all(
+        (one.block, one.seed) == (other.block, other.seed) and one.policy != other.policy for one, other in blocks
+    )
+    assert [one.block for one, _ in blocks] == [*range(1, 2001)] and len({one.seed for one, _ in blocks}) == 2000
+    firsts = [one.policy for one, _ in blocks]
+    pairs = Counter(pairwise(firsts))
+    assert len(pairs) == 4 and all(420 < count < 580 for count in pairs.values())
+    assert Trials("ab").after(0).seed != Trials("ab").after(0).seed
+
+
+class Comparison(Sitting):
+    """A raises the arm, and b lowers it. `scenes` has the seed that each episode began from."""
+
+    def __init__(self, has_seeds=True):
+        super().__init__()
+        runners = {"a": policy(), "b": policy(lambda observation: ramp(observation, step=-1))}
+        self.nodes.choose = lambda name: setattr(self.nodes, "runner", runners[name])
+        self.options["trials"], self.scenes = Trials("ab", random.Random(1)), {}
+        scene = SimpleNamespace(next=None, now=None)
+        if has_seeds:
+            self.toy.seed_next = lambda seed: setattr(scene, "next", seed) or True
+            self.toy.reset = lambda: setattr(scene, "now", scene.next) or True
+        self.loop.listeners.append(lambda tick: tick.played and self.scenes.update({tick.episode: scene.now}))
+
+    def trials(self):
+        return list({data["episode"]: data for data in self.nodes.bus.data["episodes"]}.values())
+
+    def who_moved(self, episode):
+        sent = self.sent(ticks=[tick for tick in self.ticks if tick.played and tick.episode == episode])
+        return "a" if sent[-1] > sent[0] else "b"
+
+
+@pytest.mark.parametrize("has_seeds", [True, False])
+def test_the_record_names_the_policy_that_moved_the_arm_and_the_scene_that_it_had(has_seeds):
+    trials = (cell := Comparison(has_seeds)).run({}, waits=False, episodes=8, episode_s=0.5).trials()
+    assert [(trial["policy"], trial["seed"]) for trial in trials] == [
+        (cell.who_moved(episode), cell.scenes[episode]) for episode in range(1, 9)
+    ]
+    assert [trial["block"] for trial in trials] == [1, 1, 2, 2, 3, 3, 4, 4]
+    assert len(set(cell.scenes.values())) == (4 if has_seeds else 1) and trials[0]["compared"] == ["a", "b"]
+
+
+def test_a_discarded_trial_is_played_again_from_its_seed():
+    script = {1: "\n", 2: "s", 3: "\n", 4: "n", 5: "d", 6: "\n", 7: "s", 8: "\n", 9: "s", 10: "q"}
+    _, discarded, again, following = (cell := Comparison()).run(script).trials()
+    assert (again["block"], again["policy"], cell.scenes[3]) == (1, discarded["policy"], cell.scenes[2])
+    assert (discarded["discarded"], following["block"]) == (True, 2) and cell.scenes[4] != cell.scenes[3]
+
+
+def test_a_real_robot_sets_no_scene_up_before_it_is_told_to_go():
+    cell, resets_s = Comparison(), []
+    cell.toy.reset = lambda: resets_s.append(cell.clock()) or True
+    cell.latch.stop_here("held")
+    cell.run({3: cell.latch.resume_here}, waits=False, episodes=1, episode_s=1)
+    assert resets_s == [pytest.approx(3, abs=0.1)]
+
+
+def test_the_operator_is_told_of_the_robots_faults_and_not_of_a_policys(monkeypatch):
+    lines, cell = [], Comparison()
+    monkeypatch.setattr("nori_bus.robot.control.report.log.log", lambda level, form, *parts: lines.append(form % parts))
+    cell.loop.listeners.append(blind(EventLog()))
+    spoil = lambda: setattr(cell.nodes, "tamper", lambda chunk: chunk.actions.fill(np.nan))  # noqa: E731
+    script = {1: lambda: cell.toy.stuck.update(lift=np.nan), 2: cell.toy.stuck.clear, 3: spoil, 4: "\n", 6: "q"}
+    cell.run(script, waits=False)
+    assert [line[:23] for line in lines] == ["lift reads nan", "resumed", "the policy cannot go on"]
+    assert "3 times in a row" in cell.said("fault")[1]
+
+
+@pytest.mark.parametrize("flags", ["--compare=a", "--compare=a,a", "--compare=a,b,c", "--compare=a,b --policy=a"])
+def test_a_comparison_is_of_two_different_policies(flags):
+    result = CliRunner().invoke(robot, ["--driver=sim", *flags.split()])
+    assert result.exit_code == 2 and "--compare" in result.output
