@@ -93,7 +93,7 @@ class Decoder:
         message = Message(topic=topic, sender=sender, seq=packet.sequence, captured_s=packet.time_ns / 1e9)
         match content_of(packet), schema and schema.name:
             case "image", _:
-                message.image = _read_image(packet)
+                message.image = read_image(packet)
             case "depth", _:
                 message.depth = _read_depth(packet)
             case "state", "foxglove.JointStates":
@@ -125,7 +125,7 @@ class Decoder:
         depth_keys = {camera: (f"{message.topic}/depth/{camera}", packet.sequence) for camera in stored.depths}
         if not all(key in held for key in (*keys.values(), *depth_keys.values())):
             return Decoded(message, lacks_images=True)
-        if images := {camera: _read_image(held[key]) for camera, key in keys.items()}:
+        if images := {camera: read_image(held[key]) for camera, key in keys.items()}:
             message.call.request.images = list(images.values()) if stored.by_position else images
         if depth_keys:
             message.call.request.depths = {camera: _read_depth(held[key]) for camera, key in depth_keys.items()}
@@ -209,7 +209,7 @@ def _image(image: Image) -> schemas.CompressedImage | schemas.RawImage:
     return schemas.RawImage(encoding="rgb8", width=image.width, height=image.height, step=image.width * 3, data=data)
 
 
-def _read_image(packet: Packet) -> Image:
+def read_image(packet: Packet) -> Image:
     if packet.channel.schema and packet.channel.schema.name == "foxglove.RawImage":
         raw = schemas.RawImage.FromString(packet.data)
         return Image("raw", raw.height, raw.width, raw.data)

@@ -21,7 +21,7 @@ from nori_bus.wire.messages import CallRecord, Message
 
 _TOPICS = ("motion", "events", "episodes", "chunks")
 _ANONYMOUS_SENDER = "flight"  # every flight record of the first release has it
-_LONGEST_TICK_S = 2.0  # a longer silence is a hole in the recording
+LONGEST_TICK_S = 2.0  # a longer silence is a hole in the recording
 _SAME_TICK_S = 0.005  # `record` stamps the messages of one tick a little apart
 
 
@@ -90,6 +90,13 @@ class Run:
         """What the last tick up to then said."""
         at = bisect_right(self.stretches, time_s, key=attrgetter("start_s"))
         return self.stretches[at - 1].doing if at else None
+
+    def is_starved(self, stretch: Stretch) -> bool:
+        """The first release says only when starving begins. It lasts as long as the hold."""
+        if stretch.doing.starved is not None:
+            return stretch.doing.starved
+        events = _between(self.events, stretch.start_s, stretch.start_s)
+        return stretch.doing.motion == "holding" and any(event.kind == "starved" for event in events)
 
     def episode_at(self, time_s: float) -> Episode | None:
         """None between episodes."""
@@ -178,7 +185,7 @@ class _Robot:
         by = tick.by or ("policy" if tick.motion == "playing" else "none")
         doing = Doing(sender, tick.episode, tick.motion, by, tick.starved)
         last = run.stretches[-1] if run.stretches else None
-        if last and last.doing == doing and time_s - last.end_s < _LONGEST_TICK_S:
+        if last and last.doing == doing and time_s - last.end_s < LONGEST_TICK_S:
             last.end_s, last.ticks = max(time_s, last.end_s), last.ticks + 1
         else:
             run.stretches.append(Stretch(doing, time_s, time_s))
@@ -212,7 +219,7 @@ def _episode(run: Run, sender: str, number: int, ticks: Sequence[Stretch], marks
     if not acts and not said.policy:  # a failure with no chunk must not drop out of its policy's rate
         acts = _between(run.acts, -math.inf, start_s)[-1:] or run.acts[:1]
     kinds = [event.kind for event in events]
-    starved = _starved_ticks([stretch for stretch in ticks if stretch.start_s <= end_s], events)
+    starved = sum(stretch.ticks for stretch in ticks if stretch.start_s <= end_s and run.is_starved(stretch))
     return Episode(
         robot=run.robot,
         number=number,
@@ -254,18 +261,6 @@ def _bounds(run: Run, number: int, ticks: Sequence[Stretch], marks: _Marks | Non
     last_s = next(returns_s, ticks[-1].end_s)
     alarms = [e.time_s for e in _between(run.events, driven[-1].end_s, last_s) if e.kind in ("stop", "fault")]
     return ticks[0].start_s, max([driven[-1].end_s, *alarms[:1]])
-
-
-def _starved_ticks(ticks: Sequence[Stretch], events: Sequence[Event]) -> int:
-    """The first release says only when starving begins. It lasts as long as the hold."""
-    began = [event for event in events if event.kind == "starved"]
-
-    def is_starved(stretch: Stretch) -> bool:
-        if stretch.doing.starved is not None:
-            return stretch.doing.starved
-        return stretch.doing.motion == "holding" and bool(_between(began, stretch.start_s, stretch.start_s))
-
-    return sum(stretch.ticks for stretch in ticks if is_starved(stretch))
 
 
 def _between(items: Sequence[ItemT], start_s: float, end_s: float) -> Sequence[ItemT]:
