@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from nori_bus.cli.recordings import topic_option
 from nori_bus.errors import listing, printable
 from nori_bus.process.flags import PATH, POSITIVE, client_options
 from nori_bus.process.signals import handling
+from nori_bus.recording.flags import topic_option
 
 log = logging.getLogger(__name__)
 

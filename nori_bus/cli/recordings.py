@@ -1,62 +1,14 @@
-"""`nori-bus info`, `cut` and `recover`, and the flags of all commands that read a recording."""
+"""`nori-bus info`, `cut` and `recover`, and the output of all commands that read a recording."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import click
 
 from nori_bus.errors import BusError, printable
-from nori_bus.process.flags import NOT_NEGATIVE, PATH, POSITIVE, Command, Number, json_option, stacked
-from nori_bus.recording.clock import ClockTime, Moment
-
-
-class Time(click.ParamType):
-    """A `Moment`: seconds since a recording's first message, or a clock time."""
-
-    name = "time"
-
-    def __init__(self, seconds: Number = NOT_NEGATIVE) -> None:
-        self._seconds = seconds
-
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        if not isinstance(value, str) or ":" not in value:
-            return self._seconds.convert(value, param, ctx)
-        try:
-            return ClockTime.parse(value)
-        except ValueError:
-            forms = "90 (seconds), 14:03, 14:03:20 or '2026-03-01 14:03'"
-            self.fail(f"{printable(repr(value), 80)} is not a time: write {forms}", param, ctx)
-
-
-def span_options(command: Command) -> Command:
-    """Adds `from_s` and `to_s`, for `Recording.span`."""
-    when = "at a clock time such as 14:03, or this many seconds after the first message."
-    return stacked(
-        click.option("--from-s", "--from", "from_s", type=Time(), help=f"Start {when}"),
-        click.option("--to-s", "--to", "to_s", type=Time(POSITIVE), help=f"End {when}"),
-    )(command)
-
-
-def topic_option(default: str) -> Callable[[Command], Command]:
-    """Adds `patterns`."""
-
-    def checked(ctx: click.Context, param: click.Parameter, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        from nori_bus.wire.topics import check_pattern
-
-        for pattern in patterns:
-            check_pattern(pattern)
-        return patterns
-
-    return click.option(
-        "--topic",
-        "patterns",
-        multiple=True,
-        default=[default],
-        callback=checked,
-        metavar="PATTERN",
-        help="Only these topics, such as 'arm1/*'. Repeatable.",
-    )
+from nori_bus.process.flags import PATH, json_option
+from nori_bus.recording.clock import Moment
+from nori_bus.recording.flags import span_options, topic_option
 
 
 def warn_of(faults: Iterable[str], name: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from nori_bus.cli.recordings import check_output, span_options, topic_option, warn_of, write_output
+from nori_bus.cli.recordings import check_output, warn_of, write_output
 from nori_bus.policy.settings import adapter_settings
 from nori_bus.process.flags import (
     NOT_NEGATIVE,
@@ -22,6 +22,7 @@ from nori_bus.process.flags import (
 )
 from nori_bus.process.signals import handling, interrupt
 from nori_bus.recording.clock import ClockTime
+from nori_bus.recording.flags import span_options, topic_option
 
 _OF_PLAYING = {"speed", "loop", "remap"}
 _OF_BOTH = {"location", "from_s", "to_s", "patterns", "node", "keys", "insecure"}

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import click
 
-from nori_bus.cli.recordings import Time, check_output, span_options, topic_option, warn_of, write_output
+from nori_bus.cli.recordings import check_output, warn_of, write_output
 from nori_bus.errors import printable
 from nori_bus.process.flags import PATH
 from nori_bus.recording.clock import Moment
+from nori_bus.recording.flags import Time, span_options, topic_option
 
 
 @click.command()

@@ -4,9 +4,10 @@ from pathlib import Path
 
 import click
 
-from nori_bus.cli.recordings import check_output, topic_option, warn_of, write_output
+from nori_bus.cli.recordings import check_output, warn_of, write_output
 from nori_bus.errors import printable
 from nori_bus.process.flags import PATH, json_option
+from nori_bus.recording.flags import topic_option
 
 
 @click.command()

@@ -22,7 +22,10 @@ if TYPE_CHECKING:
     from nori_bus.process.flags import model_options as model_options
     from nori_bus.process.flags import pairs as pairs
     from nori_bus.process.signals import until_interrupted as until_interrupted
+    from nori_bus.process.terminal import Progress as Progress
     from nori_bus.process.throttle import Throttle as Throttle
+    from nori_bus.recording.flags import footage_options as footage_options
+    from nori_bus.recording.reader import Span as Span
     from nori_bus.replay.sources import Case as Case
     from nori_bus.replay.sources import ReplaySource as ReplaySource
     from nori_bus.replay.sources import Selection as Selection
@@ -54,7 +57,10 @@ _HOMES = {
     "policy.settings": ["convert_setting"],
     "process.flags": ["SECONDS", "model_options", "pairs"],
     "process.signals": ["until_interrupted"],
+    "process.terminal": ["Progress"],
     "process.throttle": ["Throttle"],
+    "recording.flags": ["footage_options"],
+    "recording.reader": ["Span"],
     "replay.sources": ["Case", "ReplaySource", "Selection"],
     "sdk._node": ["ChildNode"],
     "sdk._sockets": ["ZmqDialler", "ZmqListener"],

@@ -1,45 +1,32 @@
 """`nori-bus export`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from nori_bus import printable
-from nori_bus.cli.recordings import span_options, topic_option
-from nori_bus.process.flags import PATH
-from nori_bus.recording.clock import Moment
+from nori_bus.sdk import Progress, footage_options
+
+if TYPE_CHECKING:
+    from nori_bus.sdk.recordings import Choice
+
+_PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong with it
 
 
 @click.command()
-@click.argument("paths", metavar="IN.mcap...", type=PATH, nargs=-1, required=True)
-@click.argument("out", metavar="DIR", type=PATH)
-@click.option(
-    "--outcome",
-    "outcomes",
-    multiple=True,
-    type=click.Choice(["success", "failure", "unmarked"], case_sensitive=False),
-    help="Only the episodes that ended so. Repeatable.",
-)
-@click.option(
-    "--episode",
-    "numbers",
-    multiple=True,
-    type=click.IntRange(min=0),
-    metavar="N",
-    help="Only the episode that the robot gave this number, in each run. Repeatable.",
-)
-@click.option("--corrections", is_flag=True, help="Only what a human drove after taking over: one episode each time.")
-@span_options
-@topic_option("*")
+@click.argument("paths", metavar="IN.mcap...", type=_PATH, nargs=-1, required=True)
+@click.argument("out", metavar="DIR", type=_PATH)
+@footage_options
 @click.option(
     "--like",
-    type=PATH,
+    type=_PATH,
     metavar="DATASET",
     help="Use this dataset's rate, robot type, features and video codec, so that LeRobot can merge the two.",
 )
 @click.option(
     "--merge-with",
-    type=PATH,
+    type=_PATH,
     metavar="DATASET",
     help="As --like, and put a copy of that dataset's episodes first in DIR. The dataset is not changed.",
 )
@@ -54,12 +41,7 @@ from nori_bus.recording.clock import Moment
 def export(
     paths: tuple[Path, ...],
     out: Path,
-    outcomes: tuple[str, ...],
-    numbers: tuple[int, ...],
-    corrections: bool,
-    from_s: Moment | None,
-    to_s: Moment | None,
-    patterns: tuple[str, ...],
+    choice: "Choice",
     like: Path | None,
     merge_with: Path | None,
     fps: int | None,
@@ -70,8 +52,6 @@ def export(
     """Write recordings as one LeRobot dataset, in a new folder. Discarded episodes are left out."""
     from nori_bridges.lerobot_dataset.export import Form
     from nori_bridges.lerobot_dataset.export import export as write
-    from nori_bus.process.terminal import Progress
-    from nori_bus.recording.export.footage import Choice
 
     if out.suffix.lower() == ".mcap" and out.is_file():
         raise click.UsageError(f"{printable(str(out))} is a recording: end with the new dataset's folder")
@@ -79,9 +59,6 @@ def export(
         raise click.UsageError("give --like or --merge-with, not both")
     if no_video and (like or merge_with):
         raise click.UsageError("leave out --no-video: frames are stored as they are in the other dataset")
-    choice = Choice(
-        patterns=patterns, start=from_s, end=to_s, outcomes=outcomes, numbers=numbers, only_corrections=corrections
-    )
     form = Form(
         fps=fps,
         robot_type=robot_type,

@@ -12,10 +12,9 @@ from typing import NamedTuple
 from nori_bridges.lerobot_dataset.layout import INTERVENTION, Layout, layout_like, own_layout
 from nori_bridges.lerobot_dataset.reading import is_dataset, open_metadata
 from nori_bus import BusError, printable
-from nori_bus.recording.container_writer import in_the_way
-from nori_bus.recording.export.footage import Choice, Footage
-from nori_bus.recording.export.samples import ACTION
 from nori_bus.sdk import listing
+from nori_bus.sdk.recordings import Choice, Footage
+from nori_foreign.lerobot import ACTION
 
 OnProgress = Callable[[float], None]
 _STDERR = 2
@@ -44,7 +43,7 @@ class Exported(NamedTuple):
 def export(paths: Sequence[Path], out: Path, choice: Choice, form: Form, on_progress: OnProgress) -> Exported:
     """`out` appears only once it is whole."""
     if os.path.lexists(out):
-        raise in_the_way(out)
+        raise BusError("bad_setting", f"{printable(str(out))} exists, and is never overwritten: choose another name")
     name = printable(str(form.like))
     if form.like and not is_dataset(form.like):
         raise BusError("bad_input", f"{name} is not the folder of a LeRobot dataset: it has no meta/info.json")
@@ -74,12 +73,12 @@ def export(paths: Sequence[Path], out: Path, choice: Choice, form: Form, on_prog
 
 def _remarks(footage: Footage, layout: Layout) -> Iterator[str]:
     for clip in footage.clips:
-        asked = [key for key, source in layout.sources.items() if clip.streams[source].key.is_from_calls]
-        if sensed := [key for key in asked if layout.sources[key] != ACTION]:
+        asked = [key for key, source in layout.sources.items() if clip.streams[source].is_from_calls]
+        if sensed := [key for key in asked if key != ACTION]:
             yield f"{clip.name}: {listing(sensed)} came from the calls, as no topic had them"
         if len(sensed) < len(asked):
             yield f"{clip.name}: the actions are the policy's chunks, as the robot published none on <robot>/actions"
-    if ACTION not in layout.sources.values():
+    if ACTION not in layout.sources:
         yield "the dataset has no actions: there is no act, and no map of joints on <robot>/actions"
     if any(
         source.kind == "depth" and layout.features[key]["dtype"] == "video" for key, source in layout.sources.items()

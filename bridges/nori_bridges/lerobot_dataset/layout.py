@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from nori_bus import BusError, Depth, Image, printable
-from nori_bus.recording.export.clip import Clip, Row
-from nori_bus.recording.export.footage import Footage
-from nori_bus.recording.export.samples import Feature, Value
-from nori_bus.recording.export.survey import Stream
+from nori_bus import BusError, Depth, Image, State, printable
 from nori_bus.sdk import listing, short_joint_name
+from nori_bus.sdk.recordings import Clip, Feature, Footage, Row, Stream
 from nori_foreign.lerobot import ACTION, DEPTH_SUFFIX, IMAGES, STATE, value_names
 
 INTERVENTION = "intervention"
@@ -74,7 +71,7 @@ def _streams(clip: Clip) -> dict[str, Stream]:
         camera = IMAGES + feature.camera
         key = {"camera": camera, "depth": camera + DEPTH_SUFFIX, "state": STATE, "action": ACTION}[feature.kind]
         if other := streams.get(key):
-            problem = f"{other.key.feature} and {feature} would both be {printable(key)}"
+            problem = f"{other.feature} and {feature} would both be {printable(key)}"
             raise BusError("bad_input", f"in {clip.name}, {problem}: leave one out with --topic")
         streams[key] = stream
     return streams
@@ -88,7 +85,7 @@ def _described(stream: Stream, as_video: bool) -> dict[str, Any]:
         "dtype": "video" if as_video and fits_video else "image",
         "shape": stream.shape,
         "names": ["height", "width", "channels"],
-        "info": {"is_depth_map": stream.key.feature.kind == "depth"},
+        "info": {"is_depth_map": stream.feature.kind == "depth"},
     }
 
 
@@ -101,7 +98,7 @@ def _fit(layout: Layout, clip: Clip, owner: str) -> list[str]:
     spare = [key for key in streams if key not in wanted]
     for key, feature in wanted.items():
         stream, names = streams[key], value_names(feature) if len(streams[key].shape) == 1 else ()
-        layout.sources[key] = stream.key.feature
+        layout.sources[key] = stream.feature
         if names and stream.names:
             if absent := _not_among(names, stream.names):
                 problem = f"{key} has {listing(absent)} in {owner}, and only {listing(stream.names)} in {clip.name}"
@@ -126,7 +123,7 @@ def _channels_last(feature: Mapping[str, Any]) -> tuple[int, ...]:
     return (*shape[1:], shape[0]) if is_channels_first else shape
 
 
-def _array(value: Value, feature: Mapping[str, Any]) -> np.ndarray:
+def _array(value: Image | Depth | State, feature: Mapping[str, Any]) -> np.ndarray:
     if isinstance(value, Image | Depth):
         pixels = value.to_rgb() if isinstance(value, Image) else value.to_millimetres()[..., np.newaxis]
         return pixels if pixels.shape == tuple(feature["shape"]) else pixels.transpose(2, 0, 1)

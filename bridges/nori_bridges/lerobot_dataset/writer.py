@@ -10,9 +10,8 @@ import numpy as np
 
 from nori_bridges.lerobot_dataset.layout import INTERVENTION, INTERVENTION_FEATURE, Layout
 from nori_bus import BusError
-from nori_bus.recording.episodes import Episode
-from nori_bus.recording.export.footage import Take
 from nori_bus.sdk import listing, needs_extra
+from nori_bus.sdk.recordings import Episode, Row
 
 with needs_extra("lerobot"):
     import pyarrow as pa  # type: ignore[import-untyped]
@@ -42,7 +41,9 @@ class Written(NamedTuple):
     interventions: list[bool]  # by frame
 
 
-def write(takes: Iterable[Take], layout: Layout, task: str | None, root: Path) -> tuple[list[Written], bool]:
+def write(
+    takes: Iterable[tuple[Episode, Iterable[Row]]], layout: Layout, task: str | None, root: Path
+) -> tuple[list[Written], bool]:
     """Also returns whether every frame has a task."""
     dataset = LeRobotDataset.create(
         str(root),
@@ -100,7 +101,7 @@ def merge(other: LeRobotDatasetMetadata, ours: Path, written: Sequence[Written],
     added = {INTERVENTION: (flags, dict(INTERVENTION_FEATURE))}
     whole = add_features(LeRobotDataset(str(merged), merged), added, scratch / "whole", str(scratch / "whole"))
     _add_intervention_stats(whole, flags)
-    return whole.root
+    return Path(whole.root)
 
 
 def _encoder(features: Mapping[str, Any], *, for_depth: bool) -> Any:

@@ -30,6 +30,14 @@ class Stream:
     change_s: float | None = None  # when its shape or its names first changed
 
     @property
+    def feature(self) -> Feature:
+        return self.key.feature
+
+    @property
+    def is_from_calls(self) -> bool:
+        return self.key.is_from_calls
+
+    @property
     def rate_hz(self) -> float | None:
         return 1 / statistics.median(self.intervals_s) if self.intervals_s else None
 
