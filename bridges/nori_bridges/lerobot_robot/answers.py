@@ -10,14 +10,15 @@ _KEPT_IN = ("last_remote_state", "_last_robot_data", "_lowstate")
 
 class AnswerTimes:
     def __init__(self, parts: Iterable[Any]) -> None:
+        self.has_news = False  # whether the last read brought any
         self._parts = list(parts)
         self._last = {source: (answer, -math.inf) for source, answer in self._kept().items()}
 
     def note(self, came_after_s: float) -> None:
         """After a read. The answers that are new came no earlier than this."""
-        for source, answer in self._kept().items():
-            if answer is not self._last.get(source, (None,))[0]:
-                self._last[source] = answer, came_after_s
+        news = {source: kept for source, kept in self._kept().items() if kept is not self._last.get(source, (None,))[0]}
+        self._last |= {source: (answer, came_after_s) for source, answer in news.items()}
+        self.has_news = bool(news)
 
     @property
     def oldest(self) -> tuple[float, str] | None:

@@ -69,9 +69,11 @@ def test_a_silent_lekiwi_gives_no_frame_twice_then_fails_and_recovers(lekiwi):
     assert eventually(lambda: send(wrist=b"") or driver.observe().images).keys() == {"front"}
 
 
-def test_a_message_that_waited_while_nobody_read_is_not_new(lekiwi):
+@pytest.mark.parametrize("backlog", [1, 6])
+def test_a_message_that_waited_while_nobody_read_is_not_new(lekiwi, backlog):
     driver, send = lekiwi
-    send()
+    for _ in range(backlog):
+        send()
     time.sleep(0.6)
     with refused("stale_input"):
         driver.observe()
