@@ -1,6 +1,7 @@
 """The driver for a Gymnasium environment with continuous actions. docs/drivers.md is its guide.
 
-An action is one step. A hold is no step at all, so it is exact whatever the actions mean.
+An action is one step. A hold is no step at all, so it is exact whatever the actions mean. A position that the
+observation lacks, such as a gripper's, reads as its last target.
 """
 
 import json
@@ -13,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nori_bus import BusError, Driver, Reading, printable
-from nori_bus.sdk import listing, needs_extra, suggestion
+from nori_bus.sdk import ActionSpace, listing, needs_extra, suggestion
 
 with needs_extra("gym"):
     import gymnasium
@@ -31,7 +32,10 @@ class GymDriver(Driver):
         state_names: tuple[str, ...] = (),
         render: str | None = None,
         seed: int | None = None,
+        action_kinds: str = "",
+        rotations: str = "",
     ) -> None:
+        self.action_kinds, self.rotations = action_kinds, rotations
         self._id, self._options = env, {name: _value(text) for name, text in (options or {}).items()}
         self.joints, self._state_keys, self._state_names = joints, state, state_names
         self._render, self._seed = render, seed
@@ -57,18 +61,29 @@ class GymDriver(Driver):
         width = len(self._state())
         default_names = self.joints if width == len(self.joints) else ()  # as in a policy's meta
         self._state_names = _names("state_names", self._state_names or default_names, "state", width)
-        self.velocity_joints = tuple(joint for joint in self.joints if joint not in self._state_names)
+        declared = ActionSpace(self.joints, self.action_kinds, self.rotations)
+        kinds = zip(self.joints, declared.declared, strict=True)
+        unmeasured = {joint: kind for joint, kind in kinds if joint not in self._state_names}
+        self.velocity_joints = tuple(joint for joint, kind in unmeasured.items() if kind is None)
+        self._echoed = [joint for joint, kind in unmeasured.items() if kind == "absolute"]
+        self._angles = declared.angles
         self.cameras = tuple(self._images())
 
     def observe(self) -> Reading:
         state = dict(zip(self._state_names, self._state(), strict=True))
+        state |= {joint: float(self._action[self.joints.index(joint)]) for joint in self._echoed}
         return Reading(state=state, images=self._images(), success=self._success)
 
     def apply(self, targets: Mapping[str, float]) -> Mapping[str, float] | None:
         if self._success is not None:
             return None
         space = self._env.action_space
-        action = np.reshape([targets[joint] for joint in self.joints], space.shape).clip(space.low, space.high)
+        values, middle = np.array([targets[joint] for joint in self.joints]), self._middle()
+        for angle in self._angles:  # to the turn that the environment uses
+            at, turn = angle.columns, angle.form.turn
+            values[at] -= turn * np.round((values[at] - middle[at]) / turn)
+        action = values.reshape(space.shape).clip(space.low, space.high)
+        self._action = action.ravel()
         observation, _, has_ended, is_cut_off, info = self._env.step(action.astype(space.dtype))
         self._take(observation)
         if has_ended or is_cut_off:
@@ -80,7 +95,7 @@ class GymDriver(Driver):
 
     def reset(self) -> bool:
         self._take(self._env.reset(seed=self._seed)[0])
-        self._success = None
+        self._success, self._action = None, self._middle()
         self._seed = None if self._seed is None else self._seed + 1
         return True
 
@@ -96,6 +111,12 @@ class GymDriver(Driver):
         self._entries = dict(_entries("", observation))
         if self._render:
             self._entries[self._render] = np.array(self._env.render())
+
+    def _middle(self) -> NDArray[Any]:
+        """Of the action space. Zero where that has no bounds."""
+        space = self._env.action_space
+        is_bounded = space.bounded_below & space.bounded_above
+        return np.ravel(np.where(is_bounded, space.low, 0) + np.where(is_bounded, space.high, 0)) / 2
 
     def _state(self) -> list[float]:
         return [float(value) for key in self._state_keys for value in self._entries[key].flat]

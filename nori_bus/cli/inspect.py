@@ -75,6 +75,9 @@ def _lines(meta: "Meta") -> Iterator[tuple[str, str]]:
     yield "chunk_hz", f"{meta.chunk_hz:g}" if meta.chunk_hz else "unknown: give --set chunk_hz="
     yield "joints", ", ".join(meta.joints) or "unknown: give --set joints=a,b,..."
     yield "units", meta.units or "unknown"
+    for name, declared in (("action_kinds", meta.action_kinds), ("rotations", meta.rotations)):
+        if declared:
+            yield name, ",".join(f"{names}:{meaning}".removeprefix("*:") for names, meaning in declared.items())
     yield "images", _span(meta.min_images, meta.max_images)
     for camera in meta.cameras:
         size = meta.image_sizes.get(camera)

@@ -26,6 +26,7 @@ from nori_bus.keys.access import ANYONE
 from nori_bus.keys.folder import Credentials
 from nori_bus.wire import addresses, topics
 from nori_bus.wire import messages as m
+from nori_bus.wire.cautions import UNDERSTANDS_ACTION_KINDS
 from nori_bus.wire.codec import UNDERSTOOD
 from nori_bus.wire.depth import Depth, DepthEncoding, DepthLike
 from nori_bus.wire.images import JPEG_QUALITY, Encoding, Image, ImageLike, shrunk
@@ -271,6 +272,7 @@ class Client:
             seed=seed,
             options={**(options or {}), **({} if num_steps is None else {"num_steps": num_steps})},
             continuation=continuation,
+            understands=(UNDERSTANDS_ACTION_KINDS,),
             images=now.images,
             state=now.state,
             depths=now.depths,

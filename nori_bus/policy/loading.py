@@ -1,5 +1,6 @@
 """From a kind and its settings to an adapter whose meta is complete and consistent."""
 
+import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from nori_bus.plugins import ADAPTERS
 from nori_bus.policy.adapter import Adapter
 from nori_bus.policy.identity import default_checkpoint
 from nori_bus.policy.settings import convert_setting, keyword_arguments
+from nori_bus.wire.actions import ActionSpace, read_kinds, read_rotations
 from nori_bus.wire.meta import ABILITIES, Meta
 
 # Settings that every kind takes. They overrule what the adapter says.
@@ -20,6 +22,8 @@ _META_SETTINGS: dict[str, Any] = {
     "joints": tuple[str, ...],
     "state_names": tuple[str, ...],
     "units": str,
+    "action_kinds": Any,  # these two may be written in several ways
+    "rotations": Any,
 }
 
 
@@ -32,34 +36,45 @@ def build_adapter(
 ) -> Adapter:
     """With `load=False`, the adapter can describe itself but not run."""
     adapter_class = ADAPTERS.find(kind, Adapter)
-    overrides = {
-        name: convert_setting(name, settings[name], wanted)
-        for name, wanted in _META_SETTINGS.items()
-        if name in settings
-    }
+    overrides = _overrides(adapter_class, settings)
     arguments = keyword_arguments(adapter_class, settings, _META_SETTINGS)
     adapter = adapter_class(**arguments)
     adapter.meta = _complete(adapter, kind, arguments, overrides)
     if load:
+        if adapter.meta.joints:
+            ActionSpace.of(adapter.meta)  # a wrong name need not wait for the weights
         before_load(adapter.meta)
         adapter.load()
         adapter.meta = _complete(adapter, kind, arguments, overrides)
+    ActionSpace.of(adapter.meta)  # refuses what does not fit the joints, which loading may have named
     return adapter
 
 
 def check_settings(kind: str, settings: Mapping[str, object]) -> None:
     """Refuse a setting's wrong name or type. The adapter is imported, and not built."""
-    keyword_arguments(ADAPTERS.find(kind, Adapter), settings, _META_SETTINGS)
-    for name in _META_SETTINGS.keys() & settings.keys():
-        convert_setting(name, settings[name], _META_SETTINGS[name])
+    keyword_arguments(adapter_class := ADAPTERS.find(kind, Adapter), settings, _META_SETTINGS)
+    _overrides(adapter_class, settings)
+
+
+def _overrides(adapter_class: type[Adapter], settings: Mapping[str, object]) -> dict[str, Any]:
+    overrides = {
+        name: convert_setting(name, settings[name], wanted)
+        for name, wanted in _META_SETTINGS.items()
+        if name in settings
+    }
+    if "rotations" in inspect.signature(adapter_class).parameters:  # its own, such as of images
+        overrides.pop("rotations", None)
+    read_kinds(overrides.get("action_kinds"))
+    read_rotations(overrides.get("rotations"))
+    return overrides
 
 
 def _complete(adapter: Adapter, kind: str, arguments: Mapping[str, Any], overrides: Mapping[str, Any]) -> Meta:
     if not isinstance(getattr(adapter, "meta", None), Meta):
         raise BusError("load_failed", f"{kind} must set `meta` to a nori_bus.Meta")
     try:  # an adapter may well have used lists and numpy numbers
-        fields = msgspec.to_builtins(adapter.meta, enc_hook=lambda value: value.tolist())
-        meta = msgspec.convert({**fields, **overrides}, Meta)
+        fields = msgspec.to_builtins(adapter.meta, enc_hook=lambda value: value.tolist()) | overrides
+        meta = msgspec.convert(fields | {"action_kinds": {}, "rotations": {}}, Meta)
     except (msgspec.ValidationError, AttributeError) as error:
         raise BusError("load_failed", f"the meta of {kind} is not valid: {error}") from None
 
@@ -69,6 +84,9 @@ def _complete(adapter: Adapter, kind: str, arguments: Mapping[str, Any], overrid
         meta,
         kind=meta.kind or kind,
         dof=dof,
+        action_kinds=read_kinds(fields["action_kinds"], dof),
+        rotations=read_rotations(fields["rotations"]),
+        implied=tuple(name for name in meta.implied if name not in overrides),
         min_images=len(meta.cameras) if meta.min_images is None else meta.min_images,
         max_images=len(meta.cameras) if meta.max_images is None else meta.max_images,
         state_dim=state_dim,

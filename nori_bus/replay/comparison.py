@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from nori_bus.errors import BusError, listing
 from nori_bus.replay.policies import columns
 from nori_bus.replay.sources import Case
+from nori_bus.wire.actions import ActionSpace
 from nori_bus.wire.arrays import Floats
 from nori_bus.wire.matching import short_joint_name
 from nori_bus.wire.messages import Call, Chunk
@@ -24,10 +26,12 @@ class Comparison:
     chunk: Chunk
     expected: Floats  # at the times of the new chunk's rows, as far as both reach
     seam: Values | None  # None for the first chunk of a motion
+    space: ActionSpace
+    state: dict[str, float]  # by short names
 
     @property
     def error(self) -> Values:
-        return np.abs(self.chunk.actions[: len(self.expected)].astype(np.float64) - self.expected)
+        return self.space.distance(self.chunk.actions[: len(self.expected)], self.expected)
 
     @property
     def rounding_causes(self) -> list[str]:
@@ -55,11 +59,14 @@ class Comparison:
 
 def compare(number: int, case: Case, call: Call, chunk: Chunk, previous: Comparison | None) -> Comparison:
     expected = case.expected[:, columns(case.meta, chunk.meta)]
+    space = previous.space if previous else _space(chunk.meta, case.meta)
     recorded_hz, new_hz = case.meta.chunk_hz, chunk.meta.chunk_hz
     if recorded_hz and new_hz and recorded_hz != new_hz:
-        rows = np.arange(len(chunk.actions)) * recorded_hz / new_hz
-        expected = np.array([_at(expected, row) for row in rows if row <= len(expected) - 1], np.float32)
-    return Comparison(number, case, chunk, expected[: len(chunk.actions)], _seam(case, call, chunk, previous))
+        expected = _resampled(space, expected, recorded_hz / new_hz, len(chunk.actions))
+    names = (call.state and call.state.names) or chunk.meta.state_names
+    state = dict(zip(map(short_joint_name, names), call.state.values.tolist() if call.state else (), strict=False))
+    seam = _seam(space, case, call, chunk, previous)
+    return Comparison(number, case, chunk, expected[: len(chunk.actions)], seam, space, state)
 
 
 def joint_names(meta: Meta, recorded: Meta) -> list[str]:
@@ -67,11 +74,35 @@ def joint_names(meta: Meta, recorded: Meta) -> list[str]:
     return [short_joint_name(name) for name in names] or [str(column) for column in range(meta.dof)]
 
 
-def _seam(case: Case, call: Call, chunk: Chunk, previous: Comparison | None) -> Values | None:
+def _space(meta: Meta, recorded: Meta) -> ActionSpace:
+    """What only one of the two declares is taken to hold for both."""
+    new, old = ActionSpace.of(meta), ActionSpace.of(recorded).select(columns(recorded, meta))
+    pairs = list(zip(new.names, new.declared, old.declared, strict=True))
+    if changed := [name for name, now, before in pairs if now and before and now != before]:
+        raise BusError("bad_setting", f"{listing(changed)} cannot be compared: the recording has other action_kinds")
+    kinds = {name: now or before for name, now, before in pairs if now or before}
+    return ActionSpace(new.names, kinds, {new.name(one): one.form_name for one in new.rotations or old.rotations})
+
+
+def _resampled(space: ActionSpace, actions: Floats, stride: float, most_rows: int) -> Floats:
+    """A new row for every `stride` old ones. Positions are interpolated, and deltas summed."""
+    path = np.vstack([space.zero, space.added_up(space.zero, actions.astype(np.float64))])
+    last = len(actions) - max(1.0, stride if space.is_delta.any() else 1.0)
+    rows = [
+        np.where(
+            space.is_delta, space.as_deltas(space.at(path, at), space.at(path, at + stride)), space.at(actions, at)
+        )
+        for at in np.arange(most_rows) * stride
+        if at <= max(last, 0)
+    ]
+    return np.array(rows, np.float32)
+
+
+def _seam(space: ActionSpace, case: Case, call: Call, chunk: Chunk, previous: Comparison | None) -> Values | None:
     """The jump in the target at the moment that the new chunk takes over."""
     if call.continuation and chunk.guidance and chunk.guidance.applied:  # it follows the recorded motion
         row = min(call.continuation.delay, len(call.continuation.actions) - 1)
-        return np.abs(_at(chunk.actions, row) - _at(call.continuation.actions, row))
+        return space.distance(space.at(chunk.actions, row), space.at(call.continuation.actions, row))
     if previous is None or not previous.rate_hz or previous.case.call.instruction != call.instruction:
         return None
     old_row = (case.time_s - previous.observed_s) * previous.rate_hz
@@ -79,8 +110,4 @@ def _seam(case: Case, call: Call, chunk: Chunk, previous: Comparison | None) -> 
     if has_run_out and not case.waits_for_chunks:
         return None
     new_row = 0 if has_run_out else case.latency_s * previous.rate_hz
-    return np.abs(_at(chunk.actions, new_row) - _at(previous.chunk.actions, old_row))
-
-
-def _at(actions: Floats, row: float) -> Values:
-    return np.array([np.interp(row, np.arange(len(actions)), column) for column in actions.T])
+    return space.distance(space.at(chunk.actions, new_row), space.at(previous.chunk.actions, old_row))

@@ -76,7 +76,7 @@ class Judge:
         if (seam := compared.seam) is not None:
             for column in np.flatnonzero(seam > self._max_seam)[:1].tolist():
                 yield self._finding("max_seam", column, "jumps at the seam by", seam, self._max_seam)
-        if self.guard and (verdict := self.guard.check(compared.chunk.actions)).violations:
+        if self.guard and (verdict := self.guard.check(compared.chunk.actions, compared.state)).violations:
             first = next((found for found in verdict.violations if found.is_large), verdict.violations[0])
             if self.guard.clamped + self.guard.rejected > self._gates.max_violations:
                 message = f"by the guard, the chunk is {verdict}"

@@ -25,7 +25,7 @@ from nori_bus.robot.control.report import EventLog, Report
 from nori_bus.robot.control.source import Glitch
 from nori_bus.robot.control.tick import Listener, Tick
 from nori_bus.robot.controls import Controls
-from nori_bus.robot.driver import Driver, build_driver
+from nori_bus.robot.driver import Driver, build_driver, space_of
 from nori_bus.robot.operator import preview
 from nori_bus.robot.operator.console import Console
 from nori_bus.robot.operator.episodes import Episodes
@@ -71,7 +71,14 @@ def build(
     hardware = driver if isinstance(driver, Hardware) else Hardware(driver)
     driver, cameras, report = hardware.driver, cameras or Cameras(), Report()
     state_names, units = list(hardware.first_reading().state), driver.units or limits.units
-    body = Body(joints=driver.joints, state_names=state_names, cameras=driver.cameras, units=units)
+    body = Body(
+        space=limits.space,
+        state_names=state_names,
+        cameras=driver.cameras,
+        units=units,
+        velocity_joints=driver.velocity_joints,
+        kinematics=driver.kinematics,
+    )
     policy = PolicySource(nodes, cameras, body, limits, arms, playback, report)
     policy.bind(meta)
     listeners = [RobotTopics(policy, cameras, recorders), *listeners]
@@ -137,7 +144,7 @@ def limits_for(driver: Driver, profile: Profile | None) -> Limits:
         )
     if profile and units_differ(profile.units, driver.units):
         raise BusError("bad_setting", printable(f"the profile is in {profile.units}, and the robot in {driver.units}"))
-    return Limits.of(profile, driver.joints, driver.velocity_joints)
+    return Limits.of(profile, space_of(driver))
 
 
 @dataclass

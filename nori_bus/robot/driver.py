@@ -8,6 +8,8 @@ from nori_bus.errors import BusError, listing
 from nori_bus.plugins import DRIVERS
 from nori_bus.policy.settings import keyword_arguments
 from nori_bus.robot.controls import Controls
+from nori_bus.robot.kinematics import Kinematics
+from nori_bus.wire.actions import ActionSpace, read_kinds
 from nori_bus.wire.depth import DepthLike
 from nori_bus.wire.images import ImageLike
 
@@ -36,8 +38,9 @@ class Driver:
 
     joints: tuple[str, ...] = ()  # what can be commanded; `elbow.pos` and `elbow` are one name to a policy
     velocity_joints: tuple[str, ...] = ()  # those of `joints` that are not positions, and are zero at rest
-    action_kinds: Mapping[str, str] = {}  # joint, or "*" for the others -> absolute, delta or velocity
-    rotations: Mapping[str, str] = {}  # "yaw" -> "radians" if it wraps, "wx+wy+wz" -> "vector": see docs/actions.md
+    action_kinds: Mapping[str, str] | str = ""  # what the joints take, as in "delta,gripper:absolute"
+    rotations: Mapping[str, str] | str = ""  # as in "yaw:radians,wx+wy+wz:vector": see docs/actions.md
+    kinematics: Kinematics | None = None  # with it, a policy may read and give poses of the end effector
     cameras: tuple[str, ...] = ()
     units: str | None = None  # checked against the policy's and the profile's, if they state theirs
     robot_type: str | None = None  # for exported datasets: LeRobot merges only those of one type
@@ -57,6 +60,8 @@ class Driver:
     def apply(self, targets: Mapping[str, float]) -> Mapping[str, float] | None:
         """Head for these targets: one for each of `joints`, finite and within the profile's limits.
 
+        A joint that takes deltas gets its change for this tick, which is zero in a hold.
+
         A driver that changes them returns what it really sent, which is then what is published and recorded.
         """
         raise NotImplementedError
@@ -75,6 +80,12 @@ class Driver:
 
     def close(self, *, release_torque: bool) -> None:
         """Let go of the hardware, even after a failed `connect`. Without `release_torque`, the motors stay on."""
+
+
+def space_of(driver: Driver) -> ActionSpace:
+    """What a connected driver takes."""
+    kinds = dict.fromkeys(driver.velocity_joints, "velocity") | read_kinds(driver.action_kinds, len(driver.joints))
+    return ActionSpace(driver.joints, kinds, driver.rotations)
 
 
 def build_driver(name: str, settings: Mapping[str, object], flags: Sequence[str] = ()) -> Driver:

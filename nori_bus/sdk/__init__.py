@@ -32,11 +32,13 @@ if TYPE_CHECKING:
     from nori_bus.sdk._node import ChildNode as ChildNode
     from nori_bus.sdk._sockets import ZmqDialler as ZmqDialler
     from nori_bus.sdk._sockets import ZmqListener as ZmqListener
+    from nori_bus.wire.actions import ActionSpace as ActionSpace
     from nori_bus.wire.addresses import Address as Address
     from nori_bus.wire.addresses import is_loopback as is_loopback
     from nori_bus.wire.arrays import Floats as Floats
     from nori_bus.wire.arrays import array_from_bytes as array_from_bytes
     from nori_bus.wire.arrays import as_floats as as_floats
+    from nori_bus.wire.cautions import check_positions as check_positions
     from nori_bus.wire.images import Pixels as Pixels
     from nori_bus.wire.matching import check_camera_map as check_camera_map
     from nori_bus.wire.matching import order_state as order_state
@@ -64,8 +66,10 @@ _HOMES = {
     "replay.sources": ["Case", "ReplaySource", "Selection"],
     "sdk._node": ["ChildNode"],
     "sdk._sockets": ["ZmqDialler", "ZmqListener"],
+    "wire.actions": ["ActionSpace"],
     "wire.addresses": ["Address", "is_loopback"],
     "wire.arrays": ["Floats", "array_from_bytes", "as_floats"],
+    "wire.cautions": ["check_positions"],
     "wire.images": ["Pixels"],
     "wire.matching": ["check_camera_map", "order_state", "short_camera_name", "short_joint_name"],
     "wire.pictures": ["decode_picture"],

@@ -110,6 +110,7 @@ class Doctor:
         findings += fit.of_joints(node, meta, topic, state)
         if isinstance(outcome, Chunk):
             findings += fit.of_chunk(outcome, round_trip_s)
+            findings += fit.of_meaning(outcome, state)
         elif outcome and all(finding.level != "fail" for finding in findings):  # or it repeats what is said already
             findings.append(Finding.of("call", outcome))
         yield from findings

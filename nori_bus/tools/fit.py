@@ -8,6 +8,8 @@ import numpy as np
 from nori_bus.errors import BusError, listing
 from nori_bus.tools import text
 from nori_bus.wire import matching
+from nori_bus.wire.actions import ActionSpace
+from nori_bus.wire.cautions import DECLARE_KINDS, why_like_deltas
 from nori_bus.wire.messages import Chunk, Description, State
 from nori_bus.wire.meta import Meta
 from nori_bus.wire.statistics import RobotStatistics, TopicStatistics
@@ -155,3 +157,16 @@ def of_chunk(chunk: Chunk, round_trip_s: float) -> Iterator[Finding]:
     if rate_hz and 2 * round_trip_s > (length_s := len(chunk.actions) / rate_hz):
         problem = f"a reply takes {took}, and a chunk, which must last twice that, lasts {text.duration(length_s)}"
         yield Finding("warn", "call", problem, "give `nori-bus robot` --mode stop-then-move, or a lower --speed")
+
+
+def of_meaning(chunk: Chunk, state: State | None) -> Iterator[Finding]:
+    """`state` is about what the chunk was made from."""
+    if state is None:
+        return
+    space, names = ActionSpace.of(chunk.meta), state.names or chunk.meta.state_names
+    if not names and len(state.values) == len(space.names):
+        names = space.names
+    known = dict(zip(map(matching.short_joint_name, names), state.values.tolist(), strict=False))
+    positions = [known.get(matching.short_joint_name(name), np.nan) for name in space.names]
+    if problem := why_like_deltas(chunk.meta, chunk.actions, positions):
+        yield Finding("warn", "call", problem, DECLARE_KINDS)

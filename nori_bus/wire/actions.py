@@ -7,27 +7,32 @@ Policies and drivers declare it alike, in two maps. docs/actions.md is the guide
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import UNSET
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from nori_bus.errors import BusError, listing, printable
 from nori_bus.wire.matching import short_joint_name
 from nori_bus.wire.meta import Meta
-from nori_bus.wire.rotations import FORMS, Form, Values, compose, from_vector, inverse, length, to_vector
+from nori_bus.wire.rotations import FORMS, Form, Numbers, compose, from_vector
 
-KINDS = ("absolute", "delta", "velocity")
+Values = NDArray[np.float64]
+
+PLURALS = {"absolute": "positions", "delta": "deltas", "velocity": "velocities"}  # of each kind
 OTHERS = "*"  # in `action_kinds`: every value that is not named
 
 
-def read_kinds(given: object) -> dict[str, str]:
-    """From `delta`, `x:delta,base:velocity`, `delta,gripper:absolute`, a map, or a list with a kind for each value."""
-    if isinstance(given, list | tuple) and len(given) > 1 and not any(":" in str(kind) for kind in given):
-        given = {str(column): kind for column, kind in enumerate(given)}
-    return _pairs("action_kinds", given, KINDS)
+def read_kinds(given: object, count: int | None = None) -> dict[str, str]:
+    """From `delta`, `x:delta,base:velocity`, `delta,gripper:absolute`, a map, or a kind for each of `count` values."""
+    kinds = given.strip(", ").split(",") if isinstance(given, str) else given
+    if isinstance(kinds, list | tuple) and len(kinds) > 1 and not any(":" in str(kind) for kind in kinds):
+        if count not in (None, len(kinds)):
+            raise _invalid("action_kinds", f"it lists {len(kinds)} kinds, and an action has {count} values")
+        given = {str(column): kind for column, kind in enumerate(kinds)}
+    return _pairs("action_kinds", given, tuple(PLURALS))
 
 
 def read_rotations(given: object) -> dict[str, str]:
@@ -48,8 +53,13 @@ class Rotation(NamedTuple):
     def form(self) -> Form:
         return FORMS[self.form_name]
 
-    def read(self, values: Values) -> Values:
-        return self.form.read(values[..., self.columns])
+    def by_row(self, operation: Callable[[Numbers, Numbers], Numbers], one: Values, other: Values) -> ArrayLike:
+        """On its own columns."""
+        one, other = one[..., self.columns], other[..., self.columns]
+        if one.ndim == other.ndim == 1:
+            return operation(_floats(one), _floats(other))
+        rows = zip(*np.broadcast_arrays(one, other), strict=True)
+        return np.reshape([operation(_floats(a), _floats(b)) for a, b in rows], (-1, len(self.columns)))
 
 
 class ActionSpace:
@@ -61,7 +71,7 @@ class ActionSpace:
 
     def __init__(self, names: Sequence[str], action_kinds: object = None, rotations: object = None) -> None:
         self.names = tuple(names)
-        kinds = read_kinds(action_kinds)
+        kinds = read_kinds(action_kinds, len(names))
         others = kinds.pop(OTHERS, None)
         by_column = {self._column("action_kinds", name): kind for name, kind in kinds.items()}
         if len(by_column) != len(kinds):
@@ -84,9 +94,18 @@ class ActionSpace:
 
     def select(self, columns: Sequence[int]) -> "ActionSpace":
         """A rotation is kept only if all of its values are."""
-        kinds = {self.names[column]: self.declared[column] for column in columns if self.declared[column]}
-        whole = [rotation for rotation in self.rotations if set(rotation.columns) <= set(columns)]
-        return ActionSpace([self.names[at] for at in columns], kinds, {self.name(one): one.form_name for one in whole})
+        names, (kinds, rotations) = [self.names[column] for column in columns], self.declarations.values()
+        kinds = {name: kind for name, kind in kinds.items() if name in names}
+        whole = {group: form for group, form in rotations.items() if set(group.split("+")) <= set(names)}
+        return ActionSpace(names, kinds, whole)
+
+    @cached_property
+    def declarations(self) -> dict[str, dict[str, str]]:
+        """The constructor's two maps, with every name spelled out."""
+        return {
+            "action_kinds": {name: kind for name, kind in zip(self.names, self.declared, strict=True) if kind},
+            "rotations": {self.name(rotation): rotation.form_name for rotation in self.rotations},
+        }
 
     def name(self, rotation: Rotation) -> str:
         return "+".join(self.names[column] for column in rotation.columns)
@@ -97,22 +116,20 @@ class ActionSpace:
         for angle in self.angles:
             way[..., angle.columns] -= angle.form.turn * np.round(way[..., angle.columns] / angle.form.turn)
         for group in self.groups:
-            vector = to_vector(compose(group.read(end), inverse(group.read(start))))
-            way[..., group.columns[:3]], way[..., group.columns[3:]] = vector * group.form.turn / math.tau, 0.0
+            way[..., group.columns] = group.by_row(group.form.way, start, end)
         return way
 
     def moved(self, start: Values, way: Values) -> Values:
         """An angle is not wrapped, so that it stays beside `start`."""
         end = start + way
         for group in self.groups:
-            turn = from_vector(way[..., group.columns[:3]] * math.tau / group.form.turn)
-            end[..., group.columns] = group.form.write(compose(turn, group.read(start)))
+            end[..., group.columns] = group.by_row(group.form.moved, start, way)
         return end
 
     def size(self, way: Values) -> Values:
         size = np.abs(way)
         for group in self.groups:
-            size[..., group.columns] = length(way[..., group.columns])
+            size[..., group.columns] = np.sqrt(np.square(way[..., group.columns]).sum(-1, keepdims=True))
         return size
 
     def distance(self, one: ArrayLike, other: ArrayLike) -> Values:
@@ -152,22 +169,24 @@ class ActionSpace:
         """Where each row leads from `start`. Values that are no deltas stay as they are."""
         ends: Values = np.where(self.is_delta, start + np.cumsum(rows, axis=0), rows)
         for group in (group for group in self.groups if self.is_delta[group.columns[0]]):
-            reached = [group.read(start)]
-            for turn in group.read(rows):
-                reached.append(compose(turn, reached[-1]))
-            ends[:, group.columns] = group.form.write(np.array(reached[1:]))
+            reached = group.form.read(_floats(start[group.columns]))
+            for end, turn in zip(ends, rows[:, group.columns], strict=True):
+                reached = compose(group.form.read(_floats(turn)), reached)
+                end[group.columns] = group.form.write(reached)
         return ends
 
     def as_deltas(self, before: Values, after: Values) -> Values:
         """The reverse of `added_up`, for one row."""
+        if not self.is_delta.any():
+            return after
         return np.where(self.is_delta, self.moved(self.zero, self.way(before, after)), after)
 
-    @property
+    @cached_property
     def zero(self) -> Values:
         """The delta that changes nothing. For a quaternion, that is 0, 0, 0, 1."""
         zero = np.zeros(len(self.names))
         for group in self.groups:
-            zero[group.columns] = group.form.write(from_vector(np.zeros(3)))
+            zero[group.columns] = group.form.write(from_vector((0, 0, 0)))
         return zero
 
     def _for_rotations(self, turned: Values, plain: Values) -> Values:
@@ -176,11 +195,12 @@ class ActionSpace:
         return plain
 
     def _column(self, setting: str, name: str) -> int:
+        if (name := name.strip()) in self.names:
+            return self.names.index(name)
         numbers = [str(column) for column in range(len(self.names))]
-        for spellings in (self.names, [short_joint_name(name) for name in self.names], numbers):
-            for wanted in (name.strip(), short_joint_name(name.strip())):
-                if wanted in spellings:
-                    return spellings.index(wanted)
+        for spellings in ([short_joint_name(known).lower() for known in self.names], numbers):
+            if spellings.count(wanted := short_joint_name(name).lower()) == 1:
+                return spellings.index(wanted)
         raise _invalid(setting, f"it names {printable(name)}, and an action has {listing(self.names)}")
 
     def _check_rotations(self) -> None:
@@ -194,11 +214,16 @@ class ActionSpace:
                 raise _invalid("rotations", problem)
 
 
+def _floats(values: Values) -> Numbers:
+    """Infinity becomes NaN, which `math` passes on and does not raise for."""
+    return [math.nan if math.isinf(value) else value for value in values.tolist()]
+
+
 def _pairs(setting: str, given: object, choices: Sequence[str]) -> dict[str, str]:
     if isinstance(given, Mapping):
         pairs = [(str(name), choice) for name, choice in given.items()]
     else:
-        items = given if isinstance(given, list | tuple) else [] if given in (None, UNSET) else str(given).split(",")
+        items = given if isinstance(given, list | tuple) else [] if given is None else str(given).split(",")
         pairs = [str(item).rpartition(":")[::2] for item in items if str(item).strip()]
     read = {name.strip() or OTHERS: str(choice).strip().lower() for name, choice in pairs}
     if unknown := [choice for choice in read.values() if choice not in choices]:

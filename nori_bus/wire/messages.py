@@ -122,6 +122,7 @@ class Call(Request, kw_only=True):
     seed: Count | None = None
     options: dict[str, Any] = {}
     continuation: Continuation | None = None
+    understands: Annotated[tuple[Name, ...], msgspec.Meta(max_length=limits.MAX_PATTERNS)] = ()  # as in an inquiry
     stream: bool = False  # send parts before the answer; not for REQ sockets
 
     images: dict[Name, Image] | list[Image] | None = None

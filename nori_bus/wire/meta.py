@@ -3,10 +3,10 @@
 from typing import Any
 
 import msgspec
-from msgspec import UNSET, UnsetType
 
 ABILITIES = ("act", "point", "chat", "distribution")
-OPTIONAL_FIELDS = ("depths", "depth_sizes")  # left off the wire while they are empty
+# Left off the wire while they are empty.
+OPTIONAL_FIELDS = ("depths", "depth_sizes", "action_kinds", "rotations", "implied")
 
 
 class Meta(msgspec.Struct, frozen=True, kw_only=True):
@@ -18,9 +18,9 @@ class Meta(msgspec.Struct, frozen=True, kw_only=True):
     dof: int = 0  # values in a row; default: one per joint
     joints: tuple[str, ...] = ()  # names of a row's values, in order
     units: str | None = None
-    # What the values mean: see docs/actions.md. Each is left off the wire unless it is declared.
-    action_kinds: dict[str, str] | UnsetType = UNSET  # joint, or "*" for the others -> absolute, delta or velocity
-    rotations: dict[str, str] | UnsetType = UNSET  # "yaw" -> "radians" if it wraps, "wx+wy+wz" -> "vector"
+    action_kinds: dict[str, str] = {}  # joint, or "*" for the others -> absolute, delta or velocity
+    rotations: dict[str, str] = {}  # "yaw" -> "radians" if it wraps, "wx+wy+wz" -> "vector": see docs/actions.md
+    implied: tuple[str, ...] = ()  # which of those two only the checkpoint states, and nobody who serves it
 
     cameras: tuple[str, ...] = ()
     min_images: int | None = None  # default: one per camera

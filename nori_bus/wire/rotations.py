@@ -1,122 +1,133 @@
-"""The ways to write a rotation, each to and from a unit quaternion (x, y, z, w). Values are on an array's last axis.
+"""The ways to write a rotation, each to and from a unit quaternion (x, y, z, w).
 
-What is no rotation at all, such as a quaternion of zeros, becomes NaN.
+It works on plain floats, which for one rotation is many times quicker than numpy: a control tick needs dozens of
+conversions. What is no rotation at all, such as a quaternion of zeros, becomes NaN.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-Values = NDArray[np.float64]
+Numbers = Sequence[float]
+Matrix = Sequence[Numbers]  # rows
 
 _TINY = 1e-9
-_CONJUGATE = np.array([-1.0, -1.0, -1.0, 1.0])
 
 
-def length(values: Values) -> Values:
-    lengths: Values = np.sqrt((values * values).sum(-1, keepdims=True))
-    return lengths
-
-
-def compose(second: Values, first: Values) -> Values:
+def compose(second: Numbers, first: Numbers) -> Numbers:
     """`first`, then `second`, both about the fixed axes."""
-    (x, y, z, w), (i, j, k, s) = second.T, first.T
-    parts = (
+    (x, y, z, w), (i, j, k, s) = second, first
+    return (
         (w * i + x * s) + (y * k - z * j),
         (w * j + y * s) + (z * i - x * k),
         (w * k + z * s) + (x * j - y * i),
         w * s - x * i - y * j - z * k,
     )
-    return np.array(parts).T
 
 
-def inverse(quaternion: Values) -> Values:
-    return quaternion * _CONJUGATE
+def inverse(quaternion: Numbers) -> Numbers:
+    x, y, z, w = quaternion
+    return -x, -y, -z, w
 
 
-def from_vector(vector: Values) -> Values:
-    angle = length(vector)
-    return np.concatenate([vector * np.sinc(angle / math.tau) / 2, np.cos(angle / 2)], -1)
+def from_vector(vector: Numbers) -> Numbers:
+    angle = math.hypot(*vector)
+    return *_scaled(vector, math.sin(angle / 2) / angle if angle > _TINY else 0.5), math.cos(angle / 2)
 
 
-def to_vector(quaternion: Values) -> Values:
+def to_vector(quaternion: Numbers) -> Numbers:
     """Of half a turn at most, which makes it the shortest way."""
-    axis, w = quaternion[..., :3], quaternion[..., 3:]
-    sine = np.maximum(length(axis), _TINY)
-    vector: Values = axis * np.copysign(2 * np.arctan2(sine, np.abs(w)) / sine, w)
-    return vector
+    *axis, w = quaternion
+    sine = max(math.hypot(*axis), _TINY)
+    return _scaled(axis, math.copysign(2 * math.atan2(sine, abs(w)) / sine, w))
 
 
-def from_matrix(matrix: Values) -> Values:
-    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = np.moveaxis(matrix, (-2, -1), (0, 1))
-    multiples = np.array(  # each row is a multiple of the quaternion, and the longest has the least rounding
-        [
-            [1 + xx - yy - zz, xy + yx, xz + zx, zy - yz],
-            [xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx],
-            [xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy],
-            [zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz],
-        ]
-    ).T
-    return _unit(np.take_along_axis(multiples, length(multiples).argmax(-2, keepdims=True), -2)[..., 0, :])
+def from_matrix(matrix: Matrix) -> Numbers:
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = matrix
+    multiples = (  # of the quaternion; the longest has the least rounding
+        (1 + xx - yy - zz, xy + yx, xz + zx, zy - yz),
+        (xy + yx, 1 - xx + yy - zz, yz + zy, xz - zx),
+        (xz + zx, yz + zy, 1 - xx - yy + zz, yx - xy),
+        (zy - yz, xz - zx, yx - xy, 1 + xx + yy + zz),
+    )
+    return _unit(max(multiples, key=lambda multiple: math.hypot(*multiple)))
 
 
-def to_matrix(quaternion: Values) -> Values:
-    x, y, z, w = quaternion.T
-    rows = [
-        [0.5 - y * y - z * z, x * y - z * w, x * z + y * w],
-        [x * y + z * w, 0.5 - x * x - z * z, y * z - x * w],
-        [x * z - y * w, y * z + x * w, 0.5 - x * x - y * y],
-    ]
-    return 2 * np.moveaxis(np.array(rows), (0, 1), (-2, -1))
+def to_matrix(quaternion: Numbers) -> Matrix:
+    x, y, z, w = quaternion
+    return (
+        (1 - 2 * (y * y + z * z), 2 * (x * y - z * w), 2 * (x * z + y * w)),
+        (2 * (x * y + z * w), 1 - 2 * (x * x + z * z), 2 * (y * z - x * w)),
+        (2 * (x * z - y * w), 2 * (y * z + x * w), 1 - 2 * (x * x + y * y)),
+    )
 
 
-def _unit(values: Values) -> Values:
-    lengths = length(values)
-    return values / np.where(lengths > _TINY, lengths, np.nan)
+def _scaled(values: Numbers, factor: float) -> Numbers:
+    return [value * factor for value in values]
 
 
-def _from_euler(angles: Values) -> Values:
-    roll, pitch, yaw = (from_vector(angles * axis) for axis in np.eye(3))
-    return compose(yaw, compose(pitch, roll))
+def _unit(values: Numbers) -> Numbers:
+    length = math.hypot(*values)
+    return _scaled(values, 1 / length if length > _TINY else math.nan)
 
 
-def _to_euler(quaternion: Values) -> Values:
+def _from_euler(angles: Numbers) -> Numbers:
+    roll, pitch, yaw = angles
+    return compose(from_vector((0, 0, yaw)), compose(from_vector((0, pitch, 0)), from_vector((roll, 0, 0))))
+
+
+def _to_euler(quaternion: Numbers) -> Numbers:
     """By half the sum and half the difference of yaw and roll, which stays exact where pitch is a right angle."""
-    x, y, z, w = quaternion.T
-    half_sum, half_difference = np.arctan2(z + x, w - y), np.arctan2(z - x, w + y)
-    pitch = 2 * np.arctan2(np.hypot(w + y, z - x), np.hypot(w - y, z + x)) - math.pi / 2
-    angles: Values = np.array([half_sum - half_difference, pitch, half_sum + half_difference]).T
-    return (angles + math.pi) % math.tau - math.pi
+    x, y, z, w = quaternion
+    half_sum, half_difference = math.atan2(z + x, w - y), math.atan2(z - x, w + y)
+    pitch = 2 * math.atan2(math.hypot(w + y, z - x), math.hypot(w - y, z + x)) - math.pi / 2
+    return [
+        math.remainder(angle, math.tau) for angle in (half_sum - half_difference, pitch, half_sum + half_difference)
+    ]
 
 
-def _from_6d(values: Values) -> Values:
-    first, second = _unit(values[..., :3]), values[..., 3:]
-    second = _unit(second - first * (first * second).sum(-1, keepdims=True))
-    return from_matrix(np.stack([first, second, np.cross(first, second)], -1))
+def _from_two_rows(values: Numbers) -> Numbers:
+    a, b, c = first = _unit(values[:3])
+    along = a * values[3] + b * values[4] + c * values[5]
+    d, e, f = second = _unit([value - along * part for value, part in zip(values[3:], first, strict=True)])
+    return from_matrix((first, second, (b * f - c * e, c * d - a * f, a * e - b * d)))
 
 
-def _to_6d(quaternion: Values) -> Values:
-    matrix = to_matrix(quaternion)
-    return np.concatenate([matrix[..., 0], matrix[..., 1]], -1)
+def _to_two_rows(quaternion: Numbers) -> Numbers:
+    first, second, _ = to_matrix(quaternion)
+    return *first, *second
 
 
 class Form(NamedTuple):
     width: int
-    turn: float  # a whole turn, in the unit in which its angles and speeds are given
-    read: Callable[[Values], Values] = _unit  # to a quaternion; one angle needs none
-    write: Callable[[Values], Values] = _unit
+    read: Callable[[Numbers], Numbers] = _unit  # to a quaternion; one angle needs none
+    write: Callable[[Numbers], Numbers] = _unit
+    turn: float = math.tau  # a whole turn, in the unit of its angles and speeds
+    angle_ranges: tuple[float, ...] = ()  # if each value is an angle: how wide a range it takes
+    largest: float = 1.0  # otherwise: how far from zero a value can be
+
+    def way(self, start: Numbers, end: Numbers) -> Numbers:
+        """A rotation vector, padded with zeros to this form's width."""
+        vector = to_vector(compose(self.read(end), inverse(self.read(start))))
+        return *_scaled(vector, self.turn / math.tau), *[0.0] * (self.width - 3)
+
+    def moved(self, start: Numbers, way: Numbers) -> Numbers:
+        return self.write(compose(from_vector(_scaled(way[:3], math.tau / self.turn)), self.read(start)))
 
 
 FORMS = {
-    "radians": Form(1, math.tau),
-    "degrees": Form(1, 360.0),
-    "vector": Form(3, math.tau, from_vector, to_vector),
-    "quaternion": Form(4, math.tau),
-    "euler": Form(3, math.tau, _from_euler, _to_euler),
-    "euler_degrees": Form(3, 360.0, lambda angles: _from_euler(np.radians(angles)), lambda q: np.degrees(_to_euler(q))),
-    "6d": Form(6, math.tau, _from_6d, _to_6d),
-    "6d_rows": Form(6, math.tau, lambda values: inverse(_from_6d(values)), lambda q: _to_6d(inverse(q))),
+    "radians": Form(1, angle_ranges=(math.tau,)),
+    "degrees": Form(1, turn=360.0, angle_ranges=(360,)),
+    "vector": Form(3, from_vector, to_vector, largest=math.pi),
+    "quaternion": Form(4),
+    "euler": Form(3, _from_euler, _to_euler, angle_ranges=(math.tau, math.pi, math.tau)),
+    "euler_degrees": Form(
+        3,
+        lambda angles: _from_euler([*map(math.radians, angles)]),
+        lambda quaternion: [*map(math.degrees, _to_euler(quaternion))],
+        turn=360.0,
+        angle_ranges=(360, 180, 360),
+    ),
+    "6d": Form(6, lambda values: inverse(_from_two_rows(values)), lambda quaternion: _to_two_rows(inverse(quaternion))),
+    "6d_rows": Form(6, _from_two_rows, _to_two_rows),
 }

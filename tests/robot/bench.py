@@ -97,9 +97,11 @@ class Faulty(VirtualNodes):
 
 
 class Bench:
-    def __init__(self, runner=None, latency_s=0.1, *, arms=(), profile=None, toy=None, cameras=None, **playback):
+    def __init__(
+        self, runner=None, latency_s=0.1, *, arms=(), profile=None, toy=None, cameras=None, driver=Toy, **playback
+    ):
         self.clock, self.latency_s = Clock(), latency_s
-        self.toy = Toy(self.clock, **(toy or {}))
+        self.toy = driver(self.clock, **(toy or {}))
         self.nodes = Faulty(runner or policy(), self.clock, self._next_latency_s)
         profile = profile or profile_for(self.toy.joints)
         self.loop, self.policy = self.nodes.robot(self.toy, arms or [Arm()], Playback(**playback), profile, cameras)

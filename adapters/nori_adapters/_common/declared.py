@@ -1,7 +1,8 @@
-"""What weights do not say about themselves: their rate, joint names and units, and who may declare them."""
+"""What weights do not say about themselves: their rate, joint names, units and meaning, and who may declare them."""
 
 import logging
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -23,6 +24,13 @@ class Declared(msgspec.Struct, frozen=True, kw_only=True):
     joints: tuple[str, ...] = ()
     state_names: tuple[str, ...] = ()  # only where they differ from `joints`
     units: str | None = None
+    action_kinds: Any = None  # these two as the node's settings are written, or as maps: the node reads them
+    rotations: Any = None
+
+    def meaning(self, stated: "Declared") -> dict[str, Any]:
+        """Fields of Meta. `stated` is the part of this that people declared."""
+        said = {name: value for name in ("action_kinds", "rotations") if (value := getattr(self, name))}
+        return {**said, "implied": tuple(name for name in said if not getattr(stated, name))}
 
     def over(self, weaker: "Declared") -> "Declared":
         return Declared(**{name: getattr(self, name) or getattr(weaker, name) for name in _FIELDS})
@@ -33,6 +41,16 @@ _FIELDS = Declared.__struct_fields__
 
 class _Sidecar(Declared, frozen=True, kw_only=True):
     version: int = 1
+
+
+def kinds_of_control_mode(mode: object, names: Sequence[str], mask: object, dof: int) -> dict[str, str]:
+    """MolmoAct2's are such as `delta end-effector pose`. They say nothing of a gripper, which its stats mask."""
+    if not str(mode).lower().startswith("delta"):
+        return {}
+    usual = [True] * (dof - 1) + [bool(names)]  # with neither names nor a mask, the last may be a gripper
+    is_moved = mask if isinstance(mask, list) and len(mask) == dof else usual
+    grippers = [at for at, name in enumerate(names) if "gripper" in name.lower()]
+    return {str(at): "delta" for at in range(dof) if is_moved[at] and at not in grippers}
 
 
 def read_sidecar(checkpoint: Checkpoint) -> Declared:

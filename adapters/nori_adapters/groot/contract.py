@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from nori_adapters._common.checkpoint import Checkpoint
+from nori_adapters._common.declared import Declared
 from nori_adapters._common.stats import training_range
 from nori_adapters.groot.frames import Framing
 from nori_adapters.groot.groups import Group, GroupReader
@@ -32,6 +33,7 @@ _SLOTS = {
     **{f"real_r1_pro_sharpa_relative_eef{data}": 26 for data in ("", "_human", "_maxinsights", "_mecka")},
     **{f"xdof_relative_eef_relative_joint{data}": 27 for data in ("", "_subtask")},
 }
+_POSE_FORMS = {("XYZ_ROT6D", 9): "6d_rows", ("XYZ_ROTVEC", 6): "vector"}  # of what follows the position
 
 
 class Sizes(msgspec.Struct):
@@ -117,6 +119,7 @@ def read_nvidia_contract(
     return NvidiaContract(
         policy_type="groot",
         meta=meta,
+        declared=_meaning(modalities["action"], action),
         vectors={STATE: state[-1].places.stop},
         history_stride=rows_per_step,
         options=options,
@@ -130,6 +133,17 @@ def read_nvidia_contract(
         frame_steps=frame_steps,
         state_steps=state_steps,
     )
+
+
+def _meaning(modality: Modality, groups: list[Group]) -> Declared:
+    """By column. Relative actions leave the processor as absolute ones."""
+    kinds, rotations = dict[str, str](), dict[str, str]()
+    for config, group in zip(modality.action_configs or (), groups, strict=False):
+        columns = [str(column) for column in range(group.places.start, group.places.stop)]
+        kinds |= dict.fromkeys(columns, "delta") if config.rep == "DELTA" else {}
+        if config.type == "EEF" and (form := _POSE_FORMS.get((config.format, group.width))):
+            rotations["+".join(columns[3:])] = form
+    return Declared(action_kinds=kinds, rotations=rotations)
 
 
 def _choose_tag(checkpoint: Checkpoint, tags: list[str], wanted: str | None) -> str:

@@ -56,7 +56,9 @@ class LeRobotAdapter(Adapter):
         self._stats, self._min_images = stats, min_images
         self._checkpoint = Checkpoint(required_model(model, self.model_variable, self.default_model))
         self._contract = self._read_contract(stats, min_images)
-        declared, dataset = self._declare(Declared(chunk_hz=chunk_hz, joints=joints))
+        # Settings, then variables, then nori_meta.json, then the checkpoint, then its data set.
+        stated = Declared(chunk_hz=chunk_hz, joints=joints).over(self._variables()).over(read_sidecar(self._checkpoint))
+        declared, dataset = self._declare(stated)
         self.meta = replace(
             self._contract.meta,
             image_sizes=self._image_sizes(dataset),
@@ -65,6 +67,7 @@ class LeRobotAdapter(Adapter):
             joints=declared.joints,
             state_names=declared.state_names,
             units=declared.units,
+            **declared.meaning(stated),
         )
 
     def load(self) -> None:
@@ -147,9 +150,7 @@ class LeRobotAdapter(Adapter):
             return sizes
         return {camera: dataset.image_size(camera) or size for camera, size in sizes.items()}
 
-    def _declare(self, settings: Declared) -> tuple[Declared, Dataset]:
-        """Settings, then variables, then nori_meta.json, then the checkpoint, then its data set."""
-        stated = settings.over(self._variables()).over(read_sidecar(self._checkpoint))
+    def _declare(self, stated: Declared) -> tuple[Declared, Dataset]:
         known = stated.over(self._contract.declared)
         dataset = read_dataset(self._checkpoint, ask_hub=not (known.chunk_hz and known.joints))
         declared = stated.over(self._fitting(self._contract.declared.over(dataset.declared)))

@@ -28,6 +28,7 @@ class Config(msgspec.Struct):
     action_feature_names: Any = None
     dataset_feature_names: dict[str, Any] | None = None
     action_mode: Any = None
+    control_mode: Any = None
     action_representation: Any = None
     postprocess_action_dim: int | None = None
     num_discrete_actions: int | None = None

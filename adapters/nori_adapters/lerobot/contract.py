@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from nori_adapters._common.checkpoint import Checkpoint
-from nori_adapters._common.declared import Declared
+from nori_adapters._common.declared import Declared, kinds_of_control_mode
 from nori_adapters._common.joint_map import JointMap, Range
 from nori_adapters._common.stats import training_range, width_of
 from nori_adapters.lerobot.config import Config
@@ -69,13 +69,15 @@ def read_contract(
         extra={"policy_type": config.type, **({"state_parts": inputs.vectors} if len(inputs.vectors) > 1 else {})},
     )
     names = config.dataset_feature_names or {}
+    joints = flat_names(config.action_feature_names or names.get(ACTION))
     return Contract(
         policy_type=config.type,
         meta=meta,
         vectors={robots_name.get(name, name): width for name, width in inputs.vectors.items()},
         declared=Declared(
             chunk_hz=config.fps,
-            joints=flat_names(config.action_feature_names or names.get(ACTION)),
+            joints=joints,
+            action_kinds=kinds_of_control_mode(config.control_mode, joints, None, meta.dof),
             state_names=flat_names(names.get(STATE)),
         ),
         history_stride=history.stride,

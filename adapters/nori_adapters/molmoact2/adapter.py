@@ -68,6 +68,7 @@ class MolmoAct2Adapter(Adapter):
             joints=declared.joints,
             state_names=declared.state_names,
             units=declared.units,
+            **declared.meaning(stated),
             state_min=state_min,
             state_max=state_max,
             extra={**meta.extra, "joints_declared": bool(stated.joints)},

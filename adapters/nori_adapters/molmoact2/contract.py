@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from nori_adapters._common.checkpoint import Checkpoint
-from nori_adapters._common.declared import Declared
+from nori_adapters._common.declared import Declared, kinds_of_control_mode
 from nori_adapters._common.stats import training_range, width_of
 from nori_bus import BusError, Meta, printable
 from nori_bus.sdk import listing, suggestion
@@ -84,7 +84,9 @@ def read_contract(
         extra={"norm_tag": tag, **depth},
     )
     joints, state_names = _names(action), _names(state)
-    own = Declared(joints=joints, state_names=state_names if state_names != joints else ())
+    mode = checkpoint.read(stats_name, dict[str, Any])["metadata_by_tag"][tag].get("control_mode")
+    kinds = kinds_of_control_mode(mode, joints, action.get("mask"), meta.dof)
+    own = Declared(joints=joints, state_names=state_names if state_names != joints else (), action_kinds=kinds)
     return meta, own.over(_SO100) if tag == SO100_NORM_TAG and meta.dof == len(_SO100.joints) else own
 
 

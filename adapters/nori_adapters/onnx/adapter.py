@@ -63,6 +63,8 @@ class OnnxAdapter(Adapter):
             dof=dof,
             joints=manifest.joints,
             units=manifest.units,
+            action_kinds=manifest.action_kinds,
+            rotations=manifest.rotations,
             cameras=tuple(manifest.cameras),
             image_sizes=graph.image_sizes,
             state_dim=graph.state.width,

@@ -47,6 +47,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     joints: tuple[str, ...] = ()
     state_names: tuple[str, ...] = ()
     units: str | None = None
+    action_kinds: Any = None  # these two as the node's settings are written, or as maps: the node reads them
+    rotations: Any = None
     state_min: tuple[float, ...] = ()
     state_max: tuple[float, ...] = ()
 

@@ -6,7 +6,7 @@ import click
 
 from nori_bridges.groot.settings import GrootSettings
 from nori_bridges.serving.keyed.options import key_options
-from nori_bridges.serving.options import listen_options
+from nori_bridges.serving.options import action_kinds_option, listen_options
 from nori_bridges.serving.running import run_until_signal
 from nori_bus import client_options
 
@@ -14,6 +14,7 @@ from nori_bus import client_options
 @click.command()
 @client_options
 @listen_options(5555)
+@action_kinds_option
 @key_options
 @click.option("--old-config", is_flag=True, help="Give the modality config as clients of eval/service.py read it.")
 def groot(**options: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from nori_bridges.serving.options import Command, listen_options, stacked, tls_options
+from nori_bridges.serving.options import Command, action_kinds_option, listen_options, stacked, tls_options
 from nori_bridges.serving.running import run_until_signal
 from nori_bus import client_options
 from nori_bus.sdk import SECONDS, model_options, needs_extra
@@ -38,6 +38,7 @@ _contract_options = stacked(
 @click.command()
 @client_options
 @listen_options(_PORT)
+@action_kinds_option
 @_contract_options
 def http(**options: Any) -> None:
     """Serve laptops that speak the frozen HTTP /act contract. A token is always needed."""
@@ -54,6 +55,7 @@ def http(**options: Any) -> None:
 @click.option("--keys", type=click.Path(path_type=Path), metavar="DIR", help="The node's keys.  [default: throw-away]")
 @click.option("--bind", default="tcp://127.0.0.1:0", metavar="ADDRESS", help="Where the node listens, for other tools.")
 @listen_options(_PORT, "0.0.0.0", "PORT")
+@action_kinds_option
 @_contract_options
 def serve(kind: str, model: str | None, settings: dict[str, str], bind: str, **options: Any) -> None:
     """Stand in for the old HTTP server: a node and `bridge http`, set up by MODEL_PATH and its other variables."""

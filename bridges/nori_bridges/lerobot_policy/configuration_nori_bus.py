@@ -1,5 +1,6 @@
 """The `--policy.*` flags. What a checkpoint's config would say comes from the node."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
@@ -8,7 +9,9 @@ from lerobot.configs import FeatureType, PolicyFeature, PreTrainedConfig
 from lerobot.utils.constants import ACTION
 
 from nori_bus import BusError, Client, printable
-from nori_bus.sdk import listing, wait_aloud
+from nori_bus.sdk import check_positions, listing, wait_aloud
+
+log = logging.getLogger(__name__)
 
 
 @PreTrainedConfig.register_subclass("nori_bus")
@@ -30,6 +33,8 @@ class NoriBusConfig(PreTrainedConfig):  # type: ignore[misc]
     timeout_s: float = 10.0
     # The longest wait for the node to come up and load its model.
     ready_timeout_s: float = 60.0
+    # Run a policy that gives deltas or velocities. LeRobot passes them to the robot as they are.
+    any_action_kinds: bool = False
 
     device: str | None = "cpu"
     pretrained_path: Path | None = Path("nori-bus")  # LeRobot wants one; nothing reads it
@@ -44,6 +49,9 @@ class NoriBusConfig(PreTrainedConfig):  # type: ignore[misc]
             meta = wait_aloud(bus, self.ready_timeout_s)
         if "act" not in meta.abilities:
             raise BusError("unsupported", f"kind {meta.kind} cannot act; it offers {listing(meta.abilities)}")
+        remedy = "if the robot or the environment takes them, give --policy.any_action_kinds=true"
+        if not self.any_action_kinds and (warning := check_positions(meta, remedy)):
+            log.warning("%s", warning)
         self.n_obs_steps = meta.history
         self.output_features = {ACTION: PolicyFeature(FeatureType.ACTION, (meta.dof,))}
 

@@ -186,7 +186,7 @@ class Proxy:
             if error.code == "stopped":
                 return None
             raise
-        for field in ("checkpoint", "joints", "chunk_hz"):
+        for field in ("checkpoint", "joints", "chunk_hz", "action_kinds"):
             if (now := getattr(chunk.meta, field)) != (before := getattr(self._meta, field)):
                 raise BusError("bad_output", f"the node's {field} changed in mid-run, from {before} to {now}")
         return chunk

@@ -6,7 +6,7 @@ import click
 
 from nori_bridges.molmoact2.settings import MolmoAct2Settings
 from nori_bridges.serving.keyed.options import camera_option
-from nori_bridges.serving.options import listen_options, tls_options
+from nori_bridges.serving.options import action_kinds_option, listen_options, tls_options
 from nori_bridges.serving.running import run_until_signal
 from nori_bus import client_options
 from nori_bus.sdk import needs_extra
@@ -15,6 +15,7 @@ from nori_bus.sdk import needs_extra
 @click.command()
 @client_options
 @listen_options(8000)
+@action_kinds_option
 @tls_options
 @camera_option
 @click.option("--any-norm-tag", is_flag=True, help="Serve clients whose normalization_tag is not the policy's.")

@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from nori_bridges.serving.options import FILE, listen_options, tls_options
+from nori_bridges.serving.options import FILE, action_kinds_option, listen_options, tls_options
 from nori_bridges.serving.running import run_until_signal
 from nori_bus import client_options, printable
 from nori_bus.sdk import needs_extra
@@ -28,6 +28,7 @@ def _host_and_port(ctx: click.Context, param: click.Parameter, text: str | None)
 @click.command()
 @client_options
 @listen_options(8000)
+@action_kinds_option
 @tls_options
 @click.option("--schema", type=FILE, default="schema.yaml", help="The policy's observations, actions and API key.")
 @click.option(

@@ -12,7 +12,7 @@ import msgspec
 
 from nori_bridges.serving.settings import Settings
 from nori_bus import BusError, Chunk, Client, Meta, Result, printable
-from nori_bus.sdk import listing
+from nori_bus.sdk import check_positions, listing
 from nori_bus.sdk.limits import MAX_CALLS_AT_ONCE, MAX_INSTRUCTION_CHARS
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,7 @@ _PROBE_S = 0.5
 _RENEW_THREADS_S = 5.0
 
 _AWAY = "the policy node is out of reach; try again"
+_ALLOW_KINDS = "if it is written for them, start the bridge with --any-action-kinds"
 _SEE_LOG = "the bridge's log says why"
 _KEY_REFUSED = f"the policy node does not accept the bridge's key; {_SEE_LOG}"
 # What the node says under these codes can hold paths and addresses, so only the log gets it.
@@ -59,6 +60,8 @@ class Gateway:
         self.bus = Client(settings.node, settings.keys, insecure=settings.insecure and settings.keys is None)
         self._timeout_s = settings.timeout_s
         self._on_ready = on_ready
+        self._any_action_kinds = settings.any_action_kinds
+        self._warned: str | None = None
         if (problem := self._probe()) and not problem.retryable:
             self.bus.close()
             raise problem
@@ -122,6 +125,10 @@ class Gateway:
         _check_length(instruction)
         chunk = _publicly(lambda: self.bus.act(instruction, encoding="raw", timeout_s=self._timeout_s, **arguments))
         self._check_not_stopped()
+        # No fixed protocol can say what an action means.
+        if not self._any_action_kinds and (warning := check_positions(chunk.meta, _ALLOW_KINDS)) != self._warned:
+            self._warned = warning
+            log.warning("%s", warning or "the policy gives positions again")
         return chunk
 
     def call(self, ability: str, instruction: str = "", **arguments: Any) -> Result:

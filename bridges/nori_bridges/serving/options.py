@@ -41,6 +41,15 @@ def listen_options(
     )
 
 
+def action_kinds_option(command: Command) -> Command:
+    """Adds `any_action_kinds`."""
+    return click.option(
+        "--any-action-kinds",
+        is_flag=True,
+        help="Serve a policy that gives deltas or velocities. Only for clients that are written for those.",
+    )(command)
+
+
 def tls_options(command: Command) -> Command:
     """Adds `tls_cert` and `tls_key`."""
     return stacked(

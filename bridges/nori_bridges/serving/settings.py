@@ -22,6 +22,7 @@ class Settings:
     port: int
     token_file: Path | None
     timeout_s: float
+    any_action_kinds: bool = False
     tls_cert: Path | None = None
     tls_key: Path | None = None
 

@@ -86,6 +86,7 @@ class Calls:
         for call, outcome in zip(batch.calls, outcomes, strict=True):
             if not isinstance(outcome, BusError):
                 outcome.sources = call.sources
+                outcome.warnings += [call.wanted.warning] if call.wanted.warning else []
                 outcome.timing.upload_ms = call.upload_s * 1e3
                 outcome.timing.queue_ms = (started_s - call.arrived_s - call.upload_s) * 1e3
             effects += self.answer(call, outcome)

@@ -13,12 +13,14 @@ from nori_bus.errors import BusError, listing, printable
 from nori_bus.node.topics.store import Store, Topic
 from nori_bus.policy.arranging import arrange
 from nori_bus.wire import matching
+from nori_bus.wire.cautions import UNDERSTANDS_ACTION_KINDS, check_positions
 from nori_bus.wire.messages import Call, Inputs, Message, Source
 from nori_bus.wire.meta import Meta
 from nori_bus.wire.topics import camera_topic, depth_topic
 
 _FUTURE_TOLERANCE_S = 0.1  # what a clock offset's estimate may be out by
 _HISTORY_TOLERANCE_STEPS = 0.6
+_UPGRADE = f"upgrade its nori-bus, or have it send {UNDERSTANDS_ACTION_KINDS} in `understands`"
 _AGE = attrgetter("age_s")
 
 
@@ -30,6 +32,7 @@ class Wanted:
     ) -> None:
         self.cameras, self.depths = cameras, depths  # the policy's camera -> topic
         self.state = state
+        self.warning: str | None = None  # for its answer
         self.topics = [*dict.fromkeys([*cameras.values(), *depths.values()]), *([state] if state else [])]
 
 
@@ -59,7 +62,11 @@ class InputPicker:
         if call.depths is None and self.meta.depths:
             depths = self._matched(call, robot, depth_topic(robot, ""), matching.match_depths)
         reads_state = call.state is None and self.meta.state_dim
-        return Wanted(cameras, f"{robot}/{call.state_topic}" if reads_state else None, depths)
+        wanted = Wanted(cameras, f"{robot}/{call.state_topic}" if reads_state else None, depths)
+        if self.meta.action_kinds and UNDERSTANDS_ACTION_KINDS not in call.understands:
+            # A caller that publishes its inputs may be an older `nori-bus robot`, which plays whatever it gets.
+            wanted.warning = check_positions(self.meta, _UPGRADE, is_strict=bool(wanted.topics or call.marks))
+        return wanted
 
     def _matched(self, call: Call, robot: str, prefix: str, match: Callable[..., dict[str, str]]) -> dict[str, str]:
         known = [*(stored := self.store.topics(robot))]

@@ -33,11 +33,46 @@ class JointLimits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
             raise ValueError(f"rest ({self.rest:g}) must lie between min and max")
 
 
+class Threshold(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A state value outside this range stops the robot."""
+
+    min: Finite | None = None
+    max: Finite | None = None
+    for_s: Annotated[float, msgspec.Meta(ge=0, le=3600)] = 0.0  # how long it must stay outside
+
+    def __post_init__(self) -> None:
+        if self.min is None and self.max is None:
+            raise ValueError("it needs a min, a max, or both")
+        if self.min is not None and self.max is not None and self.min >= self.max:
+            raise ValueError(f"min ({self.min:g}) must be below max ({self.max:g})")
+
+    def __str__(self) -> str:
+        bounds = (("at least", self.min), ("at most", self.max))
+        return " and ".join(f"{words} {bound:g}" for words, bound in bounds if bound is not None)
+
+    def allows(self, value: float) -> bool:
+        return (self.min is None or value >= self.min) and (self.max is None or value <= self.max)
+
+
+class Workspace(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A box for the end effector, by two corners."""
+
+    min: tuple[Finite, Finite, Finite]
+    max: tuple[Finite, Finite, Finite]
+    tolerance: _Positive = 0.02
+
+    def __post_init__(self) -> None:
+        if any(low >= high for low, high in zip(self.min, self.max, strict=True)):
+            raise ValueError("each value of min must be below that of max")
+
+
 class Profile(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    version: Literal[1, 2]  # 2 has `max_acceleration`, which the first release refuses
+    version: Literal[1, 2]  # 2 has `max_acceleration`, `thresholds` and `workspace`, which the first release refuses
     joints: Annotated[dict[str, Any], msgspec.Meta(min_length=1)]
     units: str | None = None
     note: str = ""
+    thresholds: dict[str, Any] = {}  # by state value
+    workspace: Workspace | None = None
 
     def limits_of(self, joint: str) -> JointLimits | None:
         limits: JointLimits | None = self.joints.get(short_joint_name(joint))
@@ -63,10 +98,17 @@ def drivers_profile(given: str | Mapping[str, object]) -> Profile:
 
 def _parse(fields: dict[str, Any], path: Path) -> Profile:
     profile = files.parse(fields, Profile, path, "profile")
-    joints = {  # one by one, so that an error names its joint
-        short_joint_name(joint): files.parse(fields, JointLimits, path, f"limits of {printable(joint)} in")
-        for joint, fields in profile.joints.items()
+    joints = _parse_each(profile.joints, JointLimits, path, "limits of")
+    thresholds = _parse_each(profile.thresholds, Threshold, path, "threshold on")
+    return msgspec.structs.replace(profile, joints=joints, thresholds=thresholds)
+
+
+def _parse_each(entries: dict[str, Any], wanted: type[files.Parsed], path: Path, what: str) -> dict[str, files.Parsed]:
+    """One by one, so that an error names its joint."""
+    parsed = {
+        short_joint_name(name): files.parse(fields, wanted, path, f"{what} {printable(name)} in")
+        for name, fields in entries.items()
     }
-    if len(joints) != len(profile.joints):
+    if len(parsed) != len(entries):
         raise files.bad_file(path, "profile", "a joint is named twice, with and without .pos")
-    return msgspec.structs.replace(profile, joints=joints)
+    return parsed

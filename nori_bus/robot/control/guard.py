@@ -2,6 +2,8 @@
 
 A joint with no target brakes and keeps its command, so a gripper keeps its grip. Once the robot has started, no
 reading becomes a command: at most, a reading says how far to go back along the way that was just commanded.
+
+The command of a joint that takes deltas is a position too, the sum of its steps. `output` has the last step.
 """
 
 import numpy as np
@@ -22,8 +24,10 @@ class Guard:
     def __init__(self, limits: Limits, measured: Values) -> None:
         if problem := why_unbelievable(limits, measured):
             raise BusError("bad_input", f"the robot cannot start: {problem}")
-        self.limits = limits
-        self.command: Values = np.where(limits.is_velocity, 0.0, measured)
+        self.limits, self._space = limits, limits.space
+        self.command: Values = np.where(limits.is_velocity | np.isnan(measured), self._space.zero, measured)
+        self._before = self.command
+        self._low, self._high = self._range(measured)
         self.doubt: str | None = None  # why nothing should be planned from the last reading
         self._max_acceleration = np.where(limits.is_velocity, _NO_LIMIT, np.minimum(limits.max_acceleration, _NO_LIMIT))
         self._is_arm = limits.is_arm
@@ -36,25 +40,32 @@ class Guard:
     def is_braking(self) -> bool:
         return bool(self._velocity.any())
 
+    @property
+    def output(self) -> Values:
+        """For the driver, once after each step."""
+        return self._space.as_deltas(self._before, self.command)
+
     def sense(self, measured: Values, elapsed_s: float) -> str | None:
         """Why the robot cannot be trusted to be following its commands, if it cannot."""
-        limits, command = self.limits, self.command
+        limits, command, distance = self.limits, self.command, self._space.distance
         if problem := why_unbelievable(limits, measured):
             self._reached = command
             return problem
+        if limits.is_delta.any():
+            self._low, self._high = self._range(measured)
         before, measured = self._measured, np.where(self._is_arm, measured, command)
-        error = np.abs(command - measured)
+        error = distance(command, measured)
         is_off = error > limits.max_error
         # Faster than the joint can move, and away from its target: that is the encoder, not the arm.
-        leaps = (np.abs(measured - before) > limits.tolerance + limits.max_speed * elapsed_s) & (
-            error > np.abs(command - before)
+        leaps = (distance(measured, before) > limits.tolerance + limits.max_speed * elapsed_s) & (
+            error > distance(command, before)
         )
         self._measured, self._has_leapt = measured, is_off & (self._has_leapt | leaps)
         self._off_target_s = np.where(is_off, self._off_target_s + elapsed_s, 0.0)
         if self._has_leapt.any():
             self._reached, self.doubt = command, f"{self._gap(int(self._has_leapt.argmax()))}, after a leap"
         else:
-            self._reached, self.doubt = _between(measured, self._reached, command), None
+            self._reached, self.doubt = self._space.between(measured, self._reached, command), None
         at = int(self._off_target_s.argmax())
         if self._off_target_s[at] <= TRACKING_PATIENCE_S:
             return None
@@ -63,11 +74,11 @@ class Guard:
     def step(self, targets: Values, is_slow: Mask, elapsed_s: float) -> int:
         """Set the next command, and say how many joints it clamps. A target of NaN holds its joint."""
         limits = self.limits
-        is_held = np.isnan(targets)
-        goal = np.where(is_held, self.command, np.minimum(np.maximum(targets, limits.low), limits.high))
+        goal = np.where(limits.is_delta, np.clip(targets, self._low, self._high), limits.inside(targets))
+        goal = np.where(is_held := np.isnan(goal), self.command, goal)
         is_at_top_speed = self._head_for(goal, is_slow, elapsed_s)
         self.command = np.where(limits.is_velocity & (is_held | is_slow), 0.0, self.command)
-        is_short = np.abs(np.where(is_at_top_speed, self.command, goal) - targets) > _ROUNDING
+        is_short = self._space.distance(np.where(is_at_top_speed, self.command, goal), targets) > _ROUNDING
         return int(np.count_nonzero(is_short & ~is_slow))
 
     def stop(self, *, was_moving: bool) -> None:
@@ -81,23 +92,33 @@ class Guard:
         """The command eases back until it meets the arm, which may be pressing on something."""
         before, goal = self.command, np.where(self._eases, self._reached, self.command)
         self._head_for(goal, self._eases_slowly, elapsed_s)
-        self.command = np.where(self.limits.is_velocity, 0.0, _between(self.command, before, goal))
-        self._velocity = np.where(self.command == goal, 0.0, self._velocity)
+        eased = self.limits.wrapped(self._space.between(self.command, before, goal))
+        self.command = np.where(self.limits.is_velocity, 0.0, np.where(self._eases, eased, before))
+        self._velocity = np.where(self._space.distance(self.command, goal) == 0, 0.0, self._velocity)
         self._off_target_s = np.zeros(len(goal))
 
     def _head_for(self, goal: Values, is_slow: Mask, elapsed_s: float) -> Mask:
         """Never faster than would let it come to rest on the goal, which may be the last. Whether at top speed."""
-        limits, before = self.limits, self.command
+        limits, space, before = self.limits, self._space, self.command
         top_step = limits.max_speed * np.where(is_slow, APPROACH_SPEED * elapsed_s, elapsed_s)
-        step_change, distance = self._max_acceleration * elapsed_s**2, np.abs(goal - before)
+        step_change, distance = self._max_acceleration * elapsed_s**2, space.distance(before, goal)
         braking_ticks = np.floor(np.sqrt(0.25 + 2 * distance / step_change) - 0.5)
         safe_step = np.where(braking_ticks, distance / (braking_ticks + 1) + braking_ticks * step_change / 2, np.inf)
-        step, coasting = np.minimum(top_step, safe_step), before + self._velocity * elapsed_s
-        command = _between(_between(goal, before - step, before + step), coasting - step_change, coasting + step_change)
-        self.command = _between(command, np.minimum(limits.low, before), np.maximum(limits.high, before))
-        self._velocity = np.where(self._max_acceleration < _NO_LIMIT, (self.command - before) / elapsed_s, 0.0)
-        is_at_top_speed: Mask = np.abs(self.command - before) >= top_step * (1 - _ROUNDING)
+        step, coasting = np.minimum(top_step, safe_step), space.moved(before, self._velocity * elapsed_s)
+        command = limits.wrapped(space.toward(coasting, space.toward(before, goal, step), step_change))
+        command = np.minimum(np.maximum(command, np.minimum(self._low, before)), np.maximum(self._high, before))
+        self._before, self.command, way = before, command, space.way(before, command)
+        self._velocity = np.where(self._max_acceleration < _NO_LIMIT, way / elapsed_s, 0.0)
+        is_at_top_speed: Mask = space.size(way) >= top_step * (1 - _ROUNDING)
         return is_at_top_speed
+
+    def _range(self, measured: Values) -> tuple[Values, Values]:
+        """Of the command. A joint that takes deltas may go as far as its reading, if it has one, leaves room for."""
+        limits = self.limits
+        has_room = np.isnan(measured) | (limits.turn > 0)  # a sum of angles wraps elsewhere than the reading does
+        low = np.where(has_room, -np.inf, self.command + np.minimum(limits.low - measured, 0.0))
+        high = np.where(has_room, np.inf, self.command + np.maximum(limits.high - measured, 0.0))
+        return np.where(limits.is_delta, low, limits.low), np.where(limits.is_delta, high, limits.high)
 
     def _gap(self, at: int) -> str:
         joint = printable(self.limits.joints[at])
@@ -107,15 +128,13 @@ class Guard:
 def why_unbelievable(limits: Limits, measured: Values) -> str | None:
     """A position that is missing, or far outside the limits, comes of a broken sensor or of other units."""
     is_near = (measured >= limits.low - limits.max_error) & (measured <= limits.high + limits.max_error)
-    if (is_believable := limits.is_velocity | (np.isfinite(measured) & is_near)).all():
+    is_needless = limits.is_velocity | (limits.is_delta & np.isnan(measured))
+    if (is_believable := is_needless | (is_near & np.isfinite(measured) & ~np.isnan(limits.inside(measured)))).all():
         return None
     at = int(np.argmin(is_believable))
     reading = f"{printable(limits.joints[at])} reads {measured[at]:.4g}"
     if not np.isfinite(measured[at]):
         return reading
+    if is_near[at]:
+        return f"{reading}, which with the rest of its group is no rotation"
     return f"{reading}, far outside its limits of {limits.low[at]:g} to {limits.high[at]:g}; check the profile's units"
-
-
-def _between(values: Values, one: Values, other: Values) -> Values:
-    inside: Values = np.minimum(np.maximum(values, np.minimum(one, other)), np.maximum(one, other))
-    return inside

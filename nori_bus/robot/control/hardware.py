@@ -12,9 +12,11 @@ from typing import Any
 from nori_bus.client.inputs import to_state
 from nori_bus.errors import BusError, printable
 from nori_bus.robot.control.clock import Clock
+from nori_bus.robot.control.limits import named
 from nori_bus.robot.control.source import Glitch
 from nori_bus.robot.control.watchdog import Watchdog, place
-from nori_bus.robot.driver import Driver, Reading
+from nori_bus.robot.driver import Driver, Reading, space_of
+from nori_bus.robot.kinematics import pose_state
 
 _TIMEOUT_S = 1.0
 _SIMULATOR_TIMEOUT_S = 5.0  # a step may render, or compile
@@ -57,12 +59,13 @@ class Hardware:
         given = self._call("observe", self._timeout_s)
         try:
             state = {name: float(value) for name, value in given.state.items()}
+            state = state | pose_state(kinematics, state) if (kinematics := self.driver.kinematics) else state
             images, depths, captured_s = dict(given.images), dict(given.depths), dict(given.captured_s)
             reading: Reading = replace(given, state=state, images=images, depths=depths, captured_s=captured_s)
             age_s = 0.0 if reading.state_captured_s is None else self.clock() - reading.state_captured_s
             if state.keys() != self.reading.state.keys():
                 to_state(state)  # refuses names that could not be published
-        except (AttributeError, TypeError, ValueError, OverflowError, BusError) as error:
+        except (AttributeError, KeyError, TypeError, ValueError, OverflowError, BusError) as error:
             raise Glitch(printable(f"the driver's observe() gave no usable Reading: {error}")) from None
         if not -self._timeout_s < age_s < self._timeout_s:
             raise Glitch(f"the driver's state is {age_s:.2f} s old by its state_captured_s")
@@ -95,10 +98,14 @@ class Hardware:
 
     def _zero_velocities(self, has_returned: threading.Event) -> None:
         """Beside a call that hangs, and so on another thread. That is risked only for what would run away."""
-        targets, velocity_joints = self._targets, self.driver.velocity_joints
-        while any(targets.get(joint) for joint in velocity_joints) and not has_returned.is_set():
+        if not (targets := self._targets):
+            return
+        space = space_of(self.driver)
+        kinds, zeros = dict(zip(space.names, space.kinds, strict=True)), named(space.names, space.zero)
+        still = {joint: target if kinds[joint] == "absolute" else zeros[joint] for joint, target in targets.items()}
+        while any(targets[joint] for joint in kinds if kinds[joint] == "velocity") and not has_returned.is_set():
             with suppress(Exception):
-                self.driver.hold(targets | dict.fromkeys(velocity_joints, 0.0))
+                self.driver.hold(still)
                 return
             time.sleep(_RETRY_AFTER_S)
 

@@ -17,7 +17,8 @@ from nori_bus.robot.control.hardware import Hardware
 from nori_bus.robot.control.limits import Limits, Values, named
 from nori_bus.robot.control.report import Report
 from nori_bus.robot.control.source import HOLD, ActionSource, Fault, Glitch, Glitches, Targets
-from nori_bus.robot.control.tick import Event, Listener, Mark, Tick
+from nori_bus.robot.control.thresholds import Thresholds
+from nori_bus.robot.control.tick import Event, Listener, Mark, Motion, Tick
 from nori_bus.robot.driver import Reading
 
 _LONGEST_STEP_S = 0.1  # after a stall, motion goes on from where it was and does not catch up
@@ -52,7 +53,8 @@ class Loop:
         self._hardware, self.sources = hardware, list(sources)
         self._period_s, self._longest_pause_s = 1 / rate_hz, max(longest_pause_s, _SLOWEST_TICK_S)
         self._rate_hz, self._units = rate_hz, self.driver.units or limits.units
-        self._glitches = Glitches()
+        self._glitches, self._thresholds = Glitches(), Thresholds(limits, hardware.reading.state)
+        self._motion: Motion = "idle"  # of the last command
         self._guard: Guard | None = None
         self._send_glitch: str | None = None
         self._followed_s: float | None = None
@@ -139,6 +141,7 @@ class Loop:
     def _new_tick(self, reading: Reading) -> Tick:
         tick = Tick(self.clock(), self._hardware.sensed_s, reading, self.episode, self._units)
         tick.rate_hz, tick.robot_type = self._rate_hz, self.driver.robot_type
+        tick.space = self.limits.space
         tick.marks, self.marks = self.marks, []
         return tick
 
@@ -178,7 +181,8 @@ class Loop:
             tick.glitch = error.message
             return None
         self.start_pose = self._guard.command if self.start_pose is None else self.start_pose
-        return self._guard.sense(measured, elapsed_s)
+        crossed = self._thresholds.why_stop(tick.reading.state, tick.now_s, is_playing=self._motion == "playing")
+        return self._guard.sense(measured, elapsed_s) or crossed
 
     def _targets(self, source: ActionSource, tick: Tick, elapsed_s: float) -> Targets | None:
         try:
@@ -224,7 +228,7 @@ class Loop:
             self._fault_between_ticks(problem)
 
     def _send(self, tick: Tick, targets: Targets | None, elapsed_s: float) -> None:
-        tick.motion = "stopped" if self.is_stopped else targets.motion if targets else "holding"
+        self._motion = tick.motion = "stopped" if self.is_stopped else targets.motion if targets else "holding"
         if (guard := self._guard) is None:  # there is no reading yet to start from
             return self.latch.confirm(tick.stop)
         if self.is_stopped:
@@ -236,7 +240,7 @@ class Loop:
             self.report.clamps += guard.step(values, np.asarray(is_slow), elapsed_s)
         self._is_guard_stopped = self.is_stopped
         self._was_moving = targets is not None or (guard.is_braking and not self.is_stopped)
-        tick.sent = named(self.limits.joints, guard.command)
+        tick.sent = named(self.limits.joints, guard.output)
         try:
             tick.sent, self._send_glitch = self._hardware.send(tick.sent, is_hold=not self._was_moving), None
         except Glitch as glitch:

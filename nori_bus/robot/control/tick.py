@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 from nori_bus.robot.config.binding import Binding
 from nori_bus.robot.control.limits import Values, Verdict
 from nori_bus.robot.driver import Reading
+from nori_bus.wire.actions import ActionSpace
 from nori_bus.wire.messages import Chunk, Continuation, Stop
 
 EventKind = Literal[
@@ -80,6 +81,7 @@ class Tick:
     rate_hz: float | None = None  # the nominal one
     robot_type: str | None = None
     motion: Motion = "idle"
+    space: ActionSpace | None = None  # what the values in `sent` mean
     by: By = "none"  # who chose the targets
     is_starved: bool = False
     is_policys_fault: bool = False  # its fault came from the source of actions, not from the robot
@@ -101,7 +103,8 @@ class Tick:
     def status(self) -> dict[str, Any]:
         """For the topic `motion`."""
         doing = {"motion": self.motion, "by": self.by, "starved": self.is_starved, "episode": self.episode}
-        return {**doing, "units": self.units, "rate_hz": self.rate_hz, "robot_type": self.robot_type}
+        meaning = {name: said for name, said in self.space.declarations.items() if said} if self.space else {}
+        return {**doing, "units": self.units, "rate_hz": self.rate_hz, "robot_type": self.robot_type, **meaning}
 
     def has(self, *kinds: EventKind) -> bool:
         return any(event.kind in kinds for event in self.events)

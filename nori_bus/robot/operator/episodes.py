@@ -245,13 +245,13 @@ class Episodes:
     def _go_to(self, pose: Values) -> bool:
         """Whether it got there. A stop or a fault ends the move."""
         limits, settling_s = self._loop.limits, math.inf
-        pose = (source := PoseSource(pose, limits)).pose
+        pose, distance = (source := PoseSource(pose, limits)).pose, limits.space.distance
         while (tick := self._loop.follow(source)).motion != "stopped":
             if self._keys():
                 self._latch.stop_here("a key was pressed")
-            elif (command := self._loop.command) is not None and not (np.abs(command - pose) > 1e-6).any():
+            elif (command := self._loop.command) is not None and not (distance(command, pose) > 1e-6).any():
                 settling_s = min(settling_s, tick.now_s)
-                is_off = limits.is_arm & (np.abs(limits.measure(tick.reading.state) - pose) > limits.tolerance)
+                is_off = limits.is_arm & (distance(limits.measure(tick.reading.state), pose) > limits.tolerance)
                 if tick.now_s - settling_s >= _SETTLE_FOR_S and not is_off.any() and not tick.glitch:
                     return True
                 if tick.now_s - settling_s > _SETTLE_WITHIN_S:

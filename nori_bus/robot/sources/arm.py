@@ -1,6 +1,9 @@
 """One arm's share of a policy, which is a session on the node: its answers are calibrated, checked, then played."""
 
 import math
+from collections import deque
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +15,23 @@ from nori_bus.robot.control.report import Report
 from nori_bus.robot.control.source import Fault
 from nori_bus.robot.control.tick import Arrival, Event, EventKind, PlannedCall, Played, Tick
 from nori_bus.robot.sources.player import Playback, Player, QueuedChunk, capture_times_s
+from nori_bus.robot.sources.translation import Translation, translate
 from nori_bus.robot.sources.versions import Pin, describe_change
 from nori_bus.wire.messages import Chunk
 
 MAX_REJECTIONS = 3  # in a row
 _RETRY_AFTER_S = 0.1
 _PASSING_CODES = ("cancelled", "stopped")  # the latch, not a refusal, says whether we are stopped
+_EPSILON_S = 1e-6
+
+
+class _Moment(NamedTuple):
+    """The robot at a tick, before it was sent anything."""
+
+    now_s: float
+    captured_s: float
+    state: Mapping[str, float]
+    command: Values
 
 
 class ArmSource:
@@ -25,11 +39,13 @@ class ArmSource:
         self.settings, self.name, self.task = arm, arm.name, arm.task
         self.player = Player(playback)
         self._playback, self._report, self._pin = playback, report, pin
+        self._moments: deque[_Moment] = deque()  # those that an answer may be from
         self.forget_outage()
         self.restart()
 
     def bind(self, binding: Binding, limits: Limits) -> None:
         self.binding, self._limits = binding, limits.select(binding.columns)
+        self._is_first_chunk = True
 
     @property
     def is_starved(self) -> bool:
@@ -39,6 +55,7 @@ class ArmSource:
     def restart(self) -> None:
         """Forget the queue, the answer in flight and, with the next call, the node's memory of us."""
         self.player.clear()
+        self._moments.clear()
         self.is_approaching = self._is_executing = self._has_played = False
         self._needs_reset = True
         self._rejections = 0
@@ -54,7 +71,11 @@ class ArmSource:
         if not self.outage:
             self._waiting_since_s = self.player.pending.asked_s if self.player.pending else math.inf
 
-    def advance(self, now_s: float, elapsed_s: float) -> None:
+    def advance(self, tick: Tick, command: Values, elapsed_s: float) -> None:
+        now_s = tick.now_s
+        self._moments.append(_Moment(now_s, tick.state_captured_s, tick.reading.state, command))
+        while self._moments[0].now_s < now_s - self._playback.max_age_s:
+            self._moments.popleft()
         self.player.advance(now_s, elapsed_s if self._is_executing else 0.0)
         if self.outage:
             self._check_wait(now_s, self._playback.resume_within_s, self.outage)
@@ -100,12 +121,14 @@ class ArmSource:
         except BusError as error:
             self._fail(error, tick)
 
-    def check(self, chunk: Chunk) -> Arrival:
-        """Calibrate a chunk, and have the guard judge it at the speed at which it would be played."""
-        speed = self._playback.speed
-        calibrated = self.binding.to_robot(chunk.actions) * np.where(self._limits.is_velocity, speed, 1.0)
-        verdict = self._limits.check(calibrated, (self.binding.meta.chunk_hz or math.nan) * speed)
-        return Arrival(self.name, chunk, self._limits.joints, calibrated, verdict)
+    def check(self, chunk: Chunk, state: Mapping[str, float]) -> Translation:
+        """Have the guard judge a chunk that was made from this state, at the speed at which it would be played."""
+        return translate(chunk.actions, state, self.binding, self._limits, self._playback.speed)
+
+    def doubt(self, chunk: Chunk, state: Mapping[str, float]) -> str | None:
+        """A warning if a policy's first chunk looks like deltas that nobody declared."""
+        is_first, self._is_first_chunk = self._is_first_chunk, False
+        return self.binding.why_like_deltas(chunk.actions, state) if is_first else None
 
     def target(self, command: Values, tick: Tick) -> Values | None:
         """For this session's joints. Playback waits while they approach a distant first target."""
@@ -127,7 +150,7 @@ class ArmSource:
         return bool((self._gap(target, command) > tolerances * self._limits.tolerance).any())
 
     def _gap(self, target: Values, command: Values) -> Values:
-        return np.where(self._limits.is_arm, np.abs(target - command), 0.0)
+        return np.where(self._limits.is_arm, self._limits.space.distance(target, command), 0.0)
 
     def _take(self, call: PlannedCall, chunk: Chunk, command: Values, tick: Tick) -> None:
         if not self.binding.fits(chunk.meta):
@@ -135,27 +158,48 @@ class ArmSource:
         self._pin.version = chunk.version
         self._report.chunks += 1
         self._report.latency_ms.append((tick.now_s - call.asked_s) * 1e3)
-        tick.arrivals.append(arrival := self.check(chunk))
-        verdict = arrival.verdict
+        sensed_s, observed_s = capture_times_s(chunk, call.asked_s)
+        state = self._state_at(sensed_s)
+        calibrated, verdict, start = self.check(chunk, state)
+        tick.arrivals.append(Arrival(self.name, chunk, self._limits.joints, calibrated, verdict))
+        if doubt := self.doubt(chunk, state):
+            self._note(tick, "warning", doubt)
         if verdict.actions is None:
             return self._reject(f"a chunk was {verdict}", tick)
-        if (age_s := tick.now_s - capture_times_s(chunk, call.asked_s)[1]) >= self._playback.max_age_s:
+        if (age_s := tick.now_s - observed_s) >= self._playback.max_age_s:
             raise BusError("timeout", f"a chunk came {age_s:.2f} s after its observation")
         if verdict.violations:
             self._report.clamps += len(verdict.violations)
             self._note(tick, "clamped", f"a chunk was {verdict}")
         self._rejections = 0
         self.forget_outage()
-        if queued := self.player.join(call, chunk, verdict.actions, self._limits.is_arm, tick.now_s):
+        rows, origin = self._from_command(verdict.actions, start, sensed_s)
+        if queued := self.player.join(call, chunk, rows, origin, self._limits, tick.now_s):
+            self._calibrated = calibrated
             self._enter(queued, command, tick)
         for warning in filter(None, (self.player.why_overlap_fails(chunk), *chunk.warnings)):
             self._note(tick, "warning", printable(warning))
 
+    def _state_at(self, sensed_s: float) -> Mapping[str, float]:
+        seen = (moment for moment in reversed(self._moments) if moment.captured_s <= sensed_s + _EPSILON_S)
+        return next(seen, self._moments[0]).state
+
+    def _from_command(self, rows: Values, start: Values, sensed_s: float) -> tuple[Values, Values]:
+        """A joint that takes deltas counts from its command at the observation: what was sent since is not repeated."""
+        is_delta, space = self._limits.is_delta, self._limits.space
+        if not is_delta.any():
+            return rows, start
+        moment = next((moment for moment in self._moments if moment.now_s >= sensed_s - _EPSILON_S), self._moments[-1])
+        command = moment.command[self.binding.columns]
+        shifted = space.moved(command, space.way(start, rows))
+        return np.where(is_delta, shifted, rows), np.where(is_delta, command, start)
+
     def _enter(self, queued: QueuedChunk, command: Values, tick: Tick) -> None:
         """From standstill, any gap is closed slowly. In motion a pause is itself a jolt, so only a wide gap is."""
-        first, seam = self.player.sample(queued, queued.rows), queued.seam if self._is_executing else None
+        first, seam = self.player.sample(queued), queued.seam if self._is_executing else None
         if self._has_played:
-            self._report.seam.append(float(np.abs(self._gap(first, command) if seam is None else seam).max()))
+            jump = self._gap(first, command) if seam is None else queued.space.size(seam)
+            self._report.seam.append(float(jump.max()))
         if is_distant := self.is_distant(first, command, 1.0 if seam is None else 2.0):
             self._note(tick, "approach", "the first target is far away: approaching it slowly")
         if is_distant or seam is None:
@@ -192,11 +236,11 @@ class ArmSource:
             raise Fault(f"{MAX_REJECTIONS} times in a row, {problem}")
 
     def _played(self, queued: QueuedChunk) -> Played:
-        model = self.player.sample(queued, queued.chunk.actions.astype(np.float64))
-        calibrated = self.binding.to_robot(model[np.newaxis])[0]
+        row = self.player.cursor(queued)
+        model, calibrated = self.binding.space.at(queued.chunk.actions, row), queued.space.at(self._calibrated, row)
         return Played(
             task=self.task,
-            row=self.player.cursor(queued),
+            row=row,
             observed_s=queued.observed_s,
             model=named(self.binding.meta.joints, model),
             calibrated=named(self._limits.joints, calibrated),

@@ -2,6 +2,9 @@
 
 Two clocks are at work. Actions expire on the wall's. Chunks are joined on `_played_s`, which runs only while
 actions are really executed, so that no row is skipped for time in which the robot stood still.
+
+A position is due at its row's time. A delta is spread over its row, and each tick plays as far as the next is due:
+so however the two rates compare, the same way is covered in the same time.
 """
 
 import math
@@ -10,8 +13,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nori_bus.robot.control.limits import Mask, Values
+from nori_bus.robot.control.limits import Limits, Values
 from nori_bus.robot.control.tick import PlannedCall
+from nori_bus.wire.actions import ActionSpace
 from nori_bus.wire.messages import Chunk
 
 _LATENCIES_KEPT = 8
@@ -35,7 +39,9 @@ class Playback:
 @dataclass
 class QueuedChunk:
     chunk: Chunk
-    rows: Values  # calibrated and checked
+    space: ActionSpace  # of the robot's joints
+    rows: Values  # positions, calibrated and checked
+    origin: Values | None  # where deltas were added up from, if there are any; NaN for the other joints
     start_s: float  # when row 0 is due, on the played clock
     observed_s: float
     is_behind: bool  # begun from standstill, so it is late for a world that did not wait
@@ -70,7 +76,8 @@ class Player:
         """`executed_s` is for how long the robot has followed the chunk since the last tick."""
         queued = self.queued
         # A robot that is slower than the chunk may step over the last row, and then gets one more tick for it.
-        has_given_last_row = queued is not None and self.cursor(queued) >= len(queued.rows) - 1 - _EPSILON
+        last_row = min(1.0, self._rows_a_tick(queued)) if queued and queued.origin is not None else 1.0
+        has_given_last_row = queued is not None and self.cursor(queued) >= len(queued.rows) - last_row - _EPSILON
         self._played_s += executed_s * self._playback.speed
         self._ticks.append((now_s, self._played_s))
         while self._ticks[0][0] < now_s - self._playback.max_age_s:
@@ -90,19 +97,31 @@ class Player:
             self.pending = replace(call, played_s=queued.start_s + played / queued.rate_hz, continuation=continuation)
         return self.pending
 
-    def join(self, call: PlannedCall, chunk: Chunk, rows: Values, blends: Mask, now_s: float) -> QueuedChunk | None:
-        """Go over to a new chunk, unless nothing is left of it. Only the joints in `blends` fade across the seam."""
+    def join(
+        self, call: PlannedCall, chunk: Chunk, rows: Values, origin: Values, limits: Limits, now_s: float
+    ) -> QueuedChunk | None:
+        """Go over to a new chunk, unless nothing is left of it. Grippers and velocities do not fade across the seam."""
         sensed_s, observed_s = capture_times_s(chunk, call.asked_s)
         # A reset before the act costs a round trip that the next calls will not pay.
         sent_s = max(call.asked_s, sensed_s - chunk.timing.queue_ms / 1e3) if call.reset_first else call.asked_s
         self._latencies_s.append(now_s - sent_s)
-        is_guided = bool(chunk.guidance and chunk.guidance.applied)
+        # Guided deltas match the last chunk's, but start from a new reading, so their sums still have a seam.
+        has_deltas = not np.isnan(origin).all()
+        is_guided = bool(chunk.guidance and chunk.guidance.applied) and not has_deltas
         start_s = call.played_s if is_guided else self._played_by(sensed_s)
-        queued = QueuedChunk(chunk, rows, start_s, observed_s, is_behind=self.queued is None)
+        queued = QueuedChunk(
+            chunk,
+            limits.space,
+            rows,
+            origin if has_deltas else None,
+            start_s,
+            observed_s,
+            is_behind=self.queued is None,
+        )
         if self._left_s(queued, now_s) <= _EPSILON:
             return None
         if (old := self.action()) is not None:
-            queued.seam = np.where(blends, old - self.sample(queued, rows), 0.0)
+            queued.seam = np.where(limits.is_smooth, queued.space.way(self.sample(queued), old), 0.0)
             queued.blend_from_s = -math.inf if is_guided else self._played_s
         self.queued = queued
         return queued
@@ -111,20 +130,22 @@ class Player:
         """The action for this tick, or None if there is nothing fresh to play."""
         if (queued := self.queued) is None:
             return None
-        action, blend_s = self.sample(queued, queued.rows), self._playback.blend_s
+        action, blend_s = self.sample(queued), self._playback.blend_s
         if queued.seam is not None and (since_s := self._played_s - queued.blend_from_s) < blend_s:
-            return action + queued.seam * (1 + math.cos(math.pi * since_s / blend_s)) / 2
+            return queued.space.moved(action, queued.seam * (1 + math.cos(math.pi * since_s / blend_s)) / 2)
         return action
 
     def cursor(self, queued: QueuedChunk) -> float:
         """How many of its rows are behind us."""
         return max(0.0, (self._played_s - queued.start_s) * queued.rate_hz)
 
-    def sample(self, queued: QueuedChunk, rows: Values) -> Values:
-        whole, part = divmod(min(self.cursor(queued), len(rows) - 1), 1)
-        before, after = rows[int(whole)], rows[min(int(whole) + 1, len(rows) - 1)]
-        between: Values = before + part * (after - before)
-        return between
+    def sample(self, queued: QueuedChunk) -> Values:
+        cursor, origin = self.cursor(queued), queued.origin
+        position = queued.space.at(queued.rows, cursor)
+        if origin is None:
+            return position
+        added_up = queued.space.at(np.vstack([origin, queued.rows]), cursor + self._rows_a_tick(queued))
+        return np.where(np.isnan(origin), position, added_up)
 
     def why_overlap_fails(self, chunk: Chunk) -> str | None:
         """A chunk must cover the wait for itself and the wait for the next. One slow call proves nothing."""
@@ -142,6 +163,9 @@ class Player:
                     f"twice that, {ending} {lasts_s * 1e3:.0f} ms; {remedy}"
                 )
         return None
+
+    def _rows_a_tick(self, queued: QueuedChunk) -> float:
+        return queued.rate_hz * self._playback.speed / self._playback.rate_hz
 
     def _is_due(self, now_s: float) -> bool:
         queued, playback = self.queued, self._playback

@@ -114,7 +114,7 @@ class PolicySource(ActionSource):
             if meta:
                 self._rebind(meta)
         for arm in self.arms.values():
-            arm.advance(tick.now_s, elapsed_s)
+            arm.advance(tick, command, elapsed_s)
         answers, self.answers = self.answers, {}
         for call, answer in answers.items():
             arm = self.arms[call.session]

@@ -9,7 +9,7 @@ from nori_bus.robot.control.tick import Tick
 
 class PoseSource(ActionSource):
     def __init__(self, pose: Values, limits: Limits) -> None:
-        self.pose = np.clip(pose, limits.low, limits.high)  # NaN holds a joint
+        self.pose = np.where(limits.is_delta, np.nan, limits.inside(pose))  # NaN holds a joint
 
     def targets(self, tick: Tick, command: Values, elapsed_s: float) -> Targets:
         return Targets(self.pose, True, "returning")

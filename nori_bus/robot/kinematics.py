@@ -1,0 +1,70 @@
+"""An arm's end effector: its pose as state, and a chunk of poses as joint targets. The names are LeRobot's."""
+
+import math
+from collections.abc import Mapping
+from typing import Protocol
+
+import numpy as np
+
+from nori_bus.wire import rotations
+from nori_bus.wire.actions import ActionSpace, Values
+
+POSITION = ("ee.x", "ee.y", "ee.z")  # metres
+ORIENTATION = ("ee.wx", "ee.wy", "ee.wz")  # a rotation vector
+GRIPPER = "ee.gripper_pos"
+POSE = ActionSpace((*POSITION, *ORIENTATION), rotations={"+".join(ORIENTATION): "vector"})
+
+# How far the pose that the joints give may be from the one asked for. An arm of five joints cannot take every one.
+REACH_TOLERANCE = np.repeat([0.02, 0.5], 3)
+# A solver that is sent further at once may turn the elbow over.
+_LONGEST_LEG = np.repeat([0.03, 0.3], 3)
+_MOST_LEGS = 32
+
+
+class Kinematics(Protocol):
+    """Positions are those of `joints`, in the robot's units. A pose is a 4x4 matrix, in metres."""
+
+    joints: tuple[str, ...]  # those that move the end effector
+    gripper: str | None  # the joint that `ee.gripper_pos` stands for
+
+    def forward(self, positions: Values) -> Values: ...
+
+    def inverse(self, start: Values, pose: Values, *, with_orientation: bool) -> Values:
+        """The positions near `start` that come closest to the pose."""
+
+
+def pose_state(kinematics: Kinematics, state: Mapping[str, float]) -> dict[str, float]:
+    pose = poses_of(kinematics, np.array([[state[joint] for joint in kinematics.joints]]))[0]
+    gripper = {GRIPPER: state[kinematics.gripper]} if kinematics.gripper else {}
+    return dict(zip(POSE.names, pose.tolist(), strict=True)) | gripper
+
+
+def poses_of(kinematics: Kinematics, rows: Values) -> Values:
+    if not np.isfinite(rows).all():  # a solver may raise, or keep the NaN
+        return np.full((len(rows), len(POSE.names)), math.nan)
+    return np.array([_pose(kinematics.forward(row)) for row in rows])
+
+
+def solve(kinematics: Kinematics, start: Values, poses: Values, *, with_orientation: bool) -> Values:
+    """Joint positions for each pose, each found from the last. The caller checks them by `poses_of`."""
+    befores = np.vstack([poses_of(kinematics, start[np.newaxis]), poses[:-1]])
+    legs = np.ceil((POSE.distance(befores, poses) / _LONGEST_LEG).max(axis=1)).astype(int)
+    rows, legs_left = [start], _MOST_LEGS
+    for before, pose, count in zip(befores, poses, legs, strict=True):
+        count, positions = max(1, min(count, legs_left)), rows[-1]
+        legs_left -= count - 1
+        for leg in range(1, count):
+            on_the_way = _matrix(POSE.at([before, pose], leg / count))
+            positions = kinematics.inverse(positions, on_the_way, with_orientation=with_orientation)
+        rows.append(kinematics.inverse(positions, _matrix(pose), with_orientation=with_orientation))
+    return np.array(rows[1:])
+
+
+def _pose(matrix: Values) -> list[float]:
+    return [*matrix[:3, 3], *rotations.to_vector(rotations.from_matrix(matrix[:3, :3].tolist()))]
+
+
+def _matrix(pose: Values) -> Values:
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = rotations.to_matrix(rotations.from_vector(pose[3:].tolist())), pose[:3]
+    return matrix
