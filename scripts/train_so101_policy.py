@@ -7,6 +7,7 @@ needs no pictures. No episode of the task is used, so every seed is unseen.
 
 import json
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
 
 import click
@@ -79,7 +80,7 @@ def photograph(scene: Scene) -> Tensor:
 
 
 def perceptron(*widths: int) -> nn.Sequential:
-    layers = [layer for pair in zip(widths, widths[1:], strict=False) for layer in (nn.Linear(*pair), nn.SiLU())]
+    layers = [layer for pair in pairwise(widths) for layer in (nn.Linear(*pair), nn.SiLU())]
     return nn.Sequential(*layers[:-1])
 
 
@@ -105,9 +106,8 @@ class Planner(nn.Module):
     def __init__(self, poses: Tensor) -> None:
         super().__init__()
         self.mean, self.spread = poses.mean(0), poses.std(0)
-        self.between = nn.functional.interpolate(torch.eye(_KNOTS)[None], _HORIZON, mode="linear", align_corners=True)[
-            0
-        ]
+        each_knot = torch.eye(_KNOTS)[None]
+        self.between = nn.functional.interpolate(each_knot, _HORIZON, mode="linear", align_corners=True)[0]
         self.knots = perceptron(18, _WIDTH, _WIDTH, _WIDTH, _KNOTS * len(JOINTS))
 
     def forward(self, seen: Tensor, state: Tensor) -> Tensor:

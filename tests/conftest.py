@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.bus import Rig
+from tests.support.opengl import why_no_opengl
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -41,3 +42,9 @@ def _no_internal_errors():
 def rig(tmp_path_factory):
     with Rig(tmp_path_factory.mktemp("rig")) as rig:
         yield rig
+
+
+@pytest.fixture
+def opengl():
+    if why := why_no_opengl():
+        pytest.skip(why)

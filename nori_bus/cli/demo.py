@@ -93,6 +93,7 @@ def demo(
             click.echo(f"  episode {number}/{episodes}: {outcome}", err=True)
 
     if gif:
+        click.echo("Drawing the film", err=True)
         driver.write_film(gif)
     report = {
         "episodes": episodes,

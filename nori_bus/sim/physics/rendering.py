@@ -82,9 +82,8 @@ def show_collision_shapes(model: mujoco.MjModel, options: mujoco.MjvOption) -> N
 def camera_names(model: mujoco.MjModel) -> list[str]:
     """As topics can have them: `left/wrist` becomes `left_wrist`."""
     names = [re.sub(r"^[.-]|[^\w.-]", "_", model.camera(at).name, flags=re.ASCII) for at in range(model.ncam)]
-    return [
-        name[:MAX_NAME_CHARS] if name and name not in names[:at] else f"camera{at}" for at, name in enumerate(names)
-    ]
+    names = [name[:MAX_NAME_CHARS] for name in names]
+    return [name if name and name not in names[:at] else f"camera{at}" for at, name in enumerate(names)]
 
 
 def _open_opengl(model: mujoco.MjModel, height: int, width: int) -> tuple[Any, mujoco.MjrContext]:

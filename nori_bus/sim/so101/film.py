@@ -1,5 +1,6 @@
 """The demo's SO-101, which keeps snapshots of its first episodes. The GIF is drawn from them afterwards."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -8,6 +9,7 @@ from pathlib import Path
 import PIL.Image
 import PIL.ImageOps
 
+from nori_bus.errors import needs_extra
 from nori_bus.robot.driver import Reading
 from nori_bus.robot.lockstep import LockstepClock
 from nori_bus.sim.film import LAST_FRAME_MS, captioned, save_gif
@@ -16,7 +18,10 @@ from nori_bus.sim.physics.rendering import Renderer
 from nori_bus.sim.physics.world import Snapshot
 from nori_bus.sim.so101 import CAMERA, FRAME_SIZE
 
-_EPISODES = 3
+with needs_extra("mujoco"):
+    import mujoco
+
+_EPISODES = 2
 _SIZE = (300, 480)
 _FRAME_MS = 70
 _INK, _PLACED, _MISSED = (50, 58, 74), (0, 120, 70), (190, 40, 40)
@@ -50,11 +55,13 @@ class FilmedSo101(MujocoDriver):
         return super().reset()
 
     def write_film(self, path: Path) -> None:
+        evenly_lit = copy.copy(self.world.model)  # a GIF would show the edge of a spotlight as bands
+        evenly_lit.light_type[:] = mujoco.mjtLightType.mjLIGHT_DIRECTIONAL
         with (
-            closing(Renderer(self.world.model, *_SIZE, is_plain=False)) as stage,
+            closing(Renderer(evenly_lit, *_SIZE, is_plain=False)) as stage,
             closing(Renderer(self.world.model, *FRAME_SIZE, is_plain=True)) as inset,
         ):
-            save_gif(list(self._frames(stage, inset)), path, colours=128)
+            save_gif(list(self._frames(stage, inset)), path, colours=255)
 
     def _frames(self, stage: Renderer, inset: Renderer) -> Iterator[tuple[PIL.Image.Image, int]]:
         """The scene from the side, and in a corner what the policy saw."""
@@ -66,7 +73,5 @@ class FilmedSo101(MujocoDriver):
                 picture.paste(PIL.ImageOps.expand(seen, 1, _INK), (picture.width - 130, 30))
                 is_last = at == len(take.snapshots) - 1
                 status, colour = verdict if is_last else ("the policy's view", _INK)
-                yield (
-                    captioned(picture, f"episode {number}", status, _INK, colour),
-                    LAST_FRAME_MS if is_last else _FRAME_MS,
-                )
+                shown_ms = LAST_FRAME_MS if is_last else _FRAME_MS
+                yield captioned(picture, f"episode {number}", status, _INK, colour), shown_ms

@@ -40,11 +40,11 @@ def build_scene(*, has_conveyor: bool) -> mujoco.MjModel:
     spec.camera("wrist_cam").name = "wrist"
     world = spec.worldbody
     world.add_camera(name=CAMERA, pos=CAMERA_XYZ_M, xyaxes=(0, 1, 0, -0.56, 0, 0.83), fovy=42)
-    world.add_camera(name="side", pos=(0.52, -0.36, 0.3), xyaxes=(0.64, 0.77, 0, -0.28, 0.235, 0.93), fovy=40)
+    world.add_camera(name="side", pos=(0.62, -0.36, 0.4), xyaxes=(0.56, 0.83, 0, -0.4, 0.27, 0.87), fovy=36)
     world.add_light(pos=(0.5, 0.3, 1), dir=(-0.35, -0.3, -1), diffuse=(0.45,) * 3, specular=(0,) * 3)
     spec.visual.headlight.ambient, spec.visual.headlight.diffuse = (0.4,) * 3, (0.3,) * 3
     spec.visual.headlight.specular = (0,) * 3
-    spec.visual.quality.shadowsize = 1024
+    spec.visual.quality.shadowsize = 2048
     spec.stat.extent, spec.stat.center = 0.6, (0.15, 0, 0.08)
     world.add_geom(name="table", type=mujoco.mjtGeom.mjGEOM_PLANE, size=(3, 3, 1), rgba=_TABLE)
 
