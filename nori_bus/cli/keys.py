@@ -49,14 +49,21 @@ def init(folder: Path) -> None:
 )
 @click.option("--out", "bundle", type=PATH, metavar="BUNDLE", help="The folder to make, and copy to the client.")
 @click.option("--robot", "robots", multiple=True, metavar="ROBOT", help="Grant a service this robot's topics and task.")
+@click.option("--policy", "policies", multiple=True, metavar="NAME", help="Let it call only the policies so named.")
 @click.option("--public-key", metavar="FILE_OR_KEY", help="The client's own key, whose secret never leaves it.")
 def add(
-    folder: Path, name: str, role: str, bundle: Path | None, robots: tuple[str, ...], public_key: str | None
+    folder: Path,
+    name: str,
+    role: str,
+    bundle: Path | None,
+    robots: tuple[str, ...],
+    policies: tuple[str, ...],
+    public_key: str | None,
 ) -> None:
     """Admit a client. A running node follows at once."""
     from nori_bus.keys.folder import KeyFolder
 
-    KeyFolder(folder).add(name, role, bundle, robots=robots, public_key=public_key)
+    KeyFolder(folder).add(name, role, bundle, robots=robots, public_key=public_key, policies=policies)
     click.echo(f"Added the {role} key {name} to {folder}.")
     if public_key is None:
         click.echo(f"Move {bundle} to the client: it holds the only copy of the secret.")
@@ -88,12 +95,14 @@ def list_keys(folder: Path, as_json: bool) -> None:
     if as_json:
         rows = [
             {"name": client.name, "role": client.role, "robots": client.robots, "public_key": key}
+            | ({"policies": client.policies} if client.policies else {})
             for key, client in identities.items()
         ]
         click.echo(json.dumps(rows))
     else:
         width = max((len(client.name) for client in identities.values()), default=0)
         for key, client in identities.items():
-            click.echo(f"{client.name:<{width}}  {client.role:<7}  {key}  {','.join(client.robots)}".rstrip())
+            grants = ",".join(client.robots) + f"  only policies {','.join(client.policies)}" * bool(client.policies)
+            click.echo(f"{client.name:<{width}}  {client.role:<7}  {key}  {grants.strip()}".rstrip())
     for problem in problems:
         click.echo(f"Warning: {problem}", err=True)

@@ -28,13 +28,14 @@ def launch(file: Path, check: bool) -> None:
 
     Ctrl-C stops them, robots first. A second Ctrl-C kills them.
     """
-    from nori_bus.launch.file import BadLaunchFile, read_launch_file
+    from nori_bus.launch.file import read_launch_file
+    from nori_bus.launch.reading import BadFile
 
     if logs_json():
         os.environ["NORI_BUS_LOG_FORMAT"] = "json"  # for the children
     try:
         processes = read_launch_file(file, cli, imports_plugins=check)
-    except BadLaunchFile as error:
+    except BadFile as error:
         for line in error.lines:
             if logs_json():
                 log.error("%s", line)

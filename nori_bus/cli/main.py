@@ -12,7 +12,7 @@ from nori_bus.process.stderr import spool_stderr
 
 _JOBS = {
     "Try it": ("demo",),
-    "Serve a policy": ("inspect", "node", "policy", "keys", "launch"),
+    "Serve a policy": ("inspect", "node", "policy", "policy", "keys", "launch"),
     "Drive a robot": ("robot", "stop", "resume", "task"),
     "See what is going on": ("status", "top", "doctor", "topic", "view", "act", "ask"),
     "Record and test offline": ("record", "import", "info", "cut", "recover", "replay"),

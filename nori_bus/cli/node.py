@@ -2,8 +2,10 @@
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import click
@@ -20,9 +22,13 @@ _LINK_ALLOWANCE_S = 0.55  # one way of a round trip of 1 s
 
 
 @click.command()
-@click.option("--kind", required=True, metavar="KIND", help="An adapter: lerobot, onnx, ..., or module:Class.")
+@click.option("--kind", metavar="KIND", help="An adapter: lerobot, onnx, ..., or module:Class.")
 @model_options
 @camera_option
+@click.option(
+    "--policies", type=PATH, metavar="FILE", help="Serve the named policies of this file, in place of --kind."
+)
+@click.option("--watch", is_flag=True, help="Reload a policy by itself, once its new files have been written whole.")
 @click.option(
     "--bind",
     default=DEFAULT_ADDRESS,
@@ -40,7 +46,12 @@ _LINK_ALLOWANCE_S = 0.55  # one way of a round trip of 1 s
     help="Refuse input that was captured longer ago. Unless given, it grows with the link's delay.",
 )
 @click.option("--max-skew-s", type=SECONDS, default=0.25, help="Refuse inputs captured further apart.")
-@click.option("--hang-after-s", type=SECONDS, default=300.0, help="Exit if a call gives nothing for this long.")
+@click.option(
+    "--hang-after-s",
+    type=SECONDS,
+    default=300.0,
+    help="If a call gives nothing for this long, exit; with --policies, restart that policy.",
+)
 @click.option("--topics-from", metavar="ADDRESS", help="Also read the cameras and state that this other node gets.")
 @click.option("--topics-keys", type=PATH, metavar="DIR", help="A key that may read them there.  [default: as --keys]")
 @click.option("--metrics-port", type=click.IntRange(0, 65535), help="Serve Prometheus metrics, with no keys.")
@@ -49,10 +60,12 @@ _LINK_ALLOWANCE_S = 0.55  # one way of a round trip of 1 s
 @click.option("--ray", metavar="ADDRESS", help="The Ray cluster for --replicas.  [default: a new one, on loopback]")
 @click.option("--exit-with-stdin", is_flag=True, hidden=True)
 def node(
-    kind: str,
+    kind: str | None,
     model: str | None,
     settings: dict[str, str],
     cameras: dict[str, str],
+    policies: Path | None,
+    watch: bool,
     bind: str,
     pub_port: int | None,
     keys: Path | None,
@@ -68,16 +81,25 @@ def node(
     ray: str | None,
     exit_with_stdin: bool,
 ) -> None:
-    """Serve one policy to any number of robots."""
+    """Serve one policy, or several, to any number of robots."""
     from nori_bus.client.client import Client
     from nori_bus.keys.folder import KeyFolder
     from nori_bus.node.main import serve_and_exit
+    from nori_bus.node.policies.file import read_policies_file
     from nori_bus.node.policies.settings import PolicySettings
     from nori_bus.node.server import Node
     from nori_bus.node.topics.upstream import follow
     from nori_bus.plugins import ADAPTERS
     from nori_bus.wire.limits import MAX_TIMEOUT_S
 
+    if policies is None and kind is None:
+        raise click.UsageError("Missing option '--kind', or '--policies' for several.")
+    if policies and (kind is not None or model is not None or settings or cameras or replicas):
+        raise BusError("bad_setting", "--kind, --model, --set, --camera and --replicas do not go with --policies")
+    if policies and sys.platform == "win32":
+        raise BusError("unsupported", "--policies needs Linux or macOS")
+    if watch and (replicas or not (policies or model or "model" in settings)):
+        raise BusError("bad_setting", "--watch needs --policies or --model, and does not go with --replicas")
     if insecure and keys:
         raise BusError("bad_setting", "give --keys or --insecure, not both")
     if not insecure and not keys and not default_keys().exists():
@@ -86,7 +108,8 @@ def node(
         raise BusError("bad_setting", "--ray needs --replicas N")
     if topics_keys and not topics_from:
         raise BusError("bad_setting", "--topics-keys needs --topics-from ADDRESS")
-    ADAPTERS.check(kind)
+    if kind is not None:
+        ADAPTERS.check(kind)
     upstream = Client(topics_from, topics_keys or keys, insecure=insecure and not topics_keys) if topics_from else None
     model_settings = adapter_settings(model, settings)
     if replicas:
@@ -94,7 +117,7 @@ def node(
         model_settings["hang_after_s"] = hang_after_s
     is_default_age = click.get_current_context().get_parameter_source("max_age_s") is ParameterSource.DEFAULT
     policy = PolicySettings(
-        kind=kind,
+        kind=kind or "",
         wrapper="ray" if replicas else None,
         adapter_settings=model_settings,
         cameras=cameras,
@@ -103,7 +126,9 @@ def node(
         max_skew_s=max_skew_s,
         hang_after_s=hang_after_s + (MAX_TIMEOUT_S if replicas else 0.0),  # a replica that hangs is replaced alone
     )
-    server = Node(policy, Address.parse(bind), None if insecure else KeyFolder(keys or default_keys()), pub_port)
+    served = partial(read_policies_file, policies.absolute(), policy) if policies else policy
+    key_folder = None if insecure else KeyFolder(keys or default_keys())
+    server = Node(served, Address.parse(bind), key_folder, pub_port, watches=watch)
     if metrics_port is not None:
         from nori_bus.node.telemetry.metrics import serve_metrics
 

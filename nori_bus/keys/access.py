@@ -18,6 +18,10 @@ class Identity:
     name: str
     role: str
     robots: tuple[str, ...] = ()  # granted to a service
+    policies: tuple[str, ...] = ()  # the only ones that it may call; none is all
+
+    def may_call(self, policy: str) -> bool:
+        return not self.policies or policy in self.policies
 
     def may(self, right: Right, robot: str) -> bool:
         if self.role == "viewer":

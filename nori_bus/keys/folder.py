@@ -86,9 +86,10 @@ class KeyFolder:
         *,
         robots: Sequence[str] = (),
         public_key: str | None = None,
+        policies: Sequence[str] = (),
     ) -> None:
         """Admit a client. Its secret is made here and put only in `bundle`, unless it brings a `public_key`."""
-        identity = _identity(name, role, robots)
+        identity = _identity(name, role, robots, policies)
         if any(path.stem.lower() == name.lower() for path in self.client_files()):
             raise BusError("bad_keys", f"there is a key named {name} already; revoke it first, or use another name")
         if public_key is None:
@@ -133,8 +134,10 @@ class KeyFolder:
         for path in self.client_files():
             try:
                 certificate = Certificate.read(path)
-                robots = certificate.metadata.get("robots", "").replace(",", " ").split()
-                identity = _identity(path.stem, certificate.metadata.get("role", "").lower(), robots)
+                robots, policies = (
+                    certificate.metadata.get(name, "").replace(",", " ").split() for name in ("robots", "policies")
+                )
+                identity = _identity(path.stem, certificate.metadata.get("role", "").lower(), robots, policies)
             except BusError as error:
                 problems.append(printable(f"{path.name} admits nobody: {error.message}"))
                 continue
@@ -149,6 +152,7 @@ class KeyFolder:
         metadata = {
             "role": identity.role,
             **({"robots": ",".join(identity.robots)} if identity.robots else {}),
+            **({"policies": ",".join(identity.policies)} if identity.policies else {}),
         }
         Certificate(public_key, None, metadata).write(self.clients_path / f"{identity.name}.key")
 
@@ -157,12 +161,19 @@ def key_files(folder: Path, pattern: str) -> list[Path]:
     return [path for path in folder.glob(pattern) if not is_litter(path)]
 
 
-def _identity(name: str, role: str, robots: Sequence[str]) -> Identity:
+def _identity(name: str, role: str, robots: Sequence[str], policies: Sequence[str]) -> Identity:
     if role not in ROLES:
         raise BusError("bad_keys", f"there is no role {printable(repr(role))}; {suggestion(role, ROLES)}")
     if robots and role != "service":
         raise BusError("bad_keys", f"only a service key can be granted robots, not a {role} key")
-    return Identity(check_name(name, "key"), role, tuple(check_name(robot, "robot") for robot in robots))
+    if policies and role not in ("robot", "service"):
+        raise BusError("bad_keys", f"only a robot's or a service's key can be limited to policies, not a {role} key")
+    return Identity(
+        check_name(name, "key"),
+        role,
+        tuple(check_name(robot, "robot") for robot in robots),
+        tuple(check_name(policy, "policy") for policy in policies),
+    )
 
 
 def _is_there(path: Path) -> bool:

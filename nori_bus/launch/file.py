@@ -7,20 +7,19 @@ import shlex
 import shutil
 import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from nori_bus.errors import BusError, printable, suggestion
-from nori_bus.files.document import Problem, Value, read_document
+from nori_bus.errors import suggestion
+from nori_bus.files.document import Value, read_document
 from nori_bus.launch import commands
 from nori_bus.launch.flags import Invocation, read_invocation
 from nori_bus.launch.plugins import check_plugin
 from nori_bus.launch.process import Process, Ready
-from nori_bus.launch.reading import VARIABLE_NAME, Reader, TooManyProblems, proper_name
+from nori_bus.launch.reading import VARIABLE_NAME, Reader
 from nori_bus.process.flags import SECONDS, Number
 from nori_bus.wire.addresses import KEYS_VARIABLE
 
@@ -47,22 +46,11 @@ _SHELL_WORDS = {"|", "||", "&", "&&", ";", "<", ">", ">>", "2>&1"}
 _ROBOT_LOOP = re.compile(r"\bnori[-_]bus\s+(--log-format[=\s]\S+\s+)?robot\b")
 
 
-class BadLaunchFile(BusError):
-    def __init__(self, path: Path, problems: list[Problem]) -> None:
-        self.lines = [
-            printable(str(path)) + (f":{problem.line}:{problem.column}" if problem.line else "") + f": {problem}"
-            for problem in sorted(problems, key=lambda problem: problem.line)
-        ]
-        super().__init__("bad_setting", "; ".join(self.lines))
-
-
 def read_launch_file(path: Path, root: click.Group, *, imports_plugins: bool = False) -> list[Process]:
     """The processes, each after those that it needs. `imports_plugins` checks what adapters and drivers take, too."""
     reader = Reader(path.absolute().parent, _inherited_variables())
-    with suppress(TooManyProblems), reader.noting(Value(None, 0, 0)):
+    with reader.checking(path):
         processes = _read(read_document(path), root, reader, imports_plugins)
-    if reader.problems:
-        raise BadLaunchFile(path, reader.problems)
     return processes
 
 
@@ -77,13 +65,7 @@ def _inherited_variables() -> dict[str, str]:
 
 
 def _read(document: Value, root: click.Group, reader: Reader, imports_plugins: bool) -> list[Process]:
-    entries = {key: value for key, value in document.entries().items() if not proper_name(key).startswith("x-")}
-    version = next((value for key, value in entries.items() if proper_name(key) == "version"), None)
-    if version and version.text().strip() not in (f"{VERSION}", f"{VERSION}.0"):
-        raise version.problem(f"this nori-bus reads version {VERSION}, not {version.text()[:80]}")
-    top = reader.known(entries, ("version", "env", "processes"))
-    if not version:
-        reader.note(document.problem(f"start the file with `version: {VERSION}`"))
+    top = reader.top_level(document, VERSION, ("env", "processes"))
     listed = top["processes"].entries() if "processes" in top else {}
     if not 1 <= len(listed) <= MAX_PROCESSES:
         raise top.get("processes", document).problem(f"name 1 to {MAX_PROCESSES} processes under `processes`")

@@ -96,7 +96,7 @@ def _spell(parameter: click.Parameter, value: Value, reader: Reader) -> list[str
         return [flag] if reader.convert(value, click.BOOL) else parameter.secondary_opts[:1]
 
     if parameter.multiple and isinstance(value.content, dict) and "=" in (parameter.metavar or ""):
-        texts = [f"{key}={_pair_text(item, reader)}" for key, item in value.entries().items()]
+        texts = [f"{key}={reader.setting(item)}" for key, item in value.entries().items()]
     else:
         items = value.items() if parameter.multiple or parameter.nargs != 1 else [value]
         texts = [reader.text(item) for item in items]
@@ -105,19 +105,6 @@ def _spell(parameter: click.Parameter, value: Value, reader: Reader) -> list[str
             if flag in _NODE_ADDRESSES:
                 Address.parse(text)
     return [f"{flag}={text}" for text in texts] if isinstance(parameter, click.Option) else texts
-
-
-def _pair_text(value: Value, reader: Reader) -> str:
-    """As `--set` takes it: a list is `a,b`, and a map `a:x,b:y`."""
-    if isinstance(value.content, dict):
-        parts = [f"{key}:{reader.text(item)}" for key, item in value.entries().items()]
-    elif isinstance(value.content, list):
-        parts = [reader.text(item) for item in value.items()]
-    else:
-        return reader.text(value)
-    if any("," in part for part in parts):
-        raise value.problem("a comma separates the members of this setting, so none may hold one")
-    return ",".join(parts)
 
 
 def _plain(value: Value, reader: Reader) -> object:

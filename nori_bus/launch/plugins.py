@@ -16,6 +16,8 @@ def check_plugin(invocation: Invocation, flags: Value, reader: Reader, *, import
     if not (plugins := _PLUGINS.get(invocation.words)):
         return
     given = {proper_name(name): value for name, value in flags.entries().items()}
+    if invocation.words == NODE and bool(invocation.parsed["kind"]) == bool(invocation.parsed["policies"]):
+        raise flags.problem("`node` needs kind, or else policies")
     try:
         if name := invocation.parsed[plugins.term]:
             plugins.check(name)
@@ -33,7 +35,8 @@ def _check_adapter(invocation: Invocation) -> None:
     from nori_bus.policy.loading import check_settings
 
     parsed = invocation.parsed
-    check_settings(parsed["kind"], adapter_settings(parsed["model"], parsed["settings"]))
+    if parsed["kind"]:
+        check_settings(parsed["kind"], adapter_settings(parsed["model"], parsed["settings"]))
 
 
 def _check_driver(invocation: Invocation) -> None:

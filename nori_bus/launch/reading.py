@@ -1,15 +1,15 @@
-"""What every part of a launch file is read with: its keys, its variables, and a list of what is wrong."""
+"""What launch files and policies files are read with: keys, variables, and a list of what is wrong."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import click
 
-from nori_bus.errors import BusError, suggestion
+from nori_bus.errors import BusError, printable, suggestion
 from nori_bus.files.document import Problem, Value
 
 MAX_TEXT_CHARS = 100_000  # Linux passes no argument over 128 KiB
@@ -25,11 +25,39 @@ class TooManyProblems(Exception):
     pass
 
 
+class BadFile(BusError):
+    def __init__(self, path: Path, problems: list[Problem]) -> None:
+        self.lines = [
+            printable(str(path)) + (f":{problem.line}:{problem.column}" if problem.line else "") + f": {problem}"
+            for problem in sorted(problems, key=lambda problem: problem.line)
+        ]
+        super().__init__("bad_setting", "; ".join(self.lines))
+
+
 @dataclass(frozen=True)
 class Reader:
     folder: Path
     variables: Mapping[str, str]
     problems: list[Problem] = field(default_factory=list)
+
+    @contextmanager
+    def checking(self, path: Path) -> Iterator[None]:
+        """Around the reading of a whole file. At its end, all the problems are raised as one."""
+        with suppress(TooManyProblems), self.noting(Value(None, 0, 0)):
+            yield
+        if self.problems:
+            raise BadFile(path, self.problems)
+
+    def top_level(self, document: Value, version: int, names: Collection[str]) -> dict[str, Value]:
+        """Its entries, once its version is known to be ours. Those that start with `x-` are for anchors."""
+        entries = {key: value for key, value in document.entries().items() if not proper_name(key).startswith("x-")}
+        given = next((value for key, value in entries.items() if proper_name(key) == "version"), None)
+        if given and given.text().strip() not in (f"{version}", f"{version}.0"):
+            raise given.problem(f"this nori-bus reads version {version}, not {given.text()[:80]}")
+        top = self.known(entries, ("version", *names))
+        if not given:
+            self.note(document.problem(f"start the file with `version: {version}`"))
+        return top
 
     @contextmanager
     def noting(self, value: Value) -> Iterator[None]:
@@ -73,6 +101,18 @@ class Reader:
         if re.search("[\0\ud800-\udc7f\udd00-\udfff]", text):
             raise value.problem("it holds a character that no command line can carry")
         return str(Path.home()) + text[1:] if text.startswith("~/") else text
+
+    def setting(self, value: Value) -> str:
+        """As `--set` takes it: a list is `a,b`, and a map `a:x,b:y`."""
+        if isinstance(value.content, dict):
+            parts = [f"{key}:{self.text(item)}" for key, item in value.entries().items()]
+        elif isinstance(value.content, list):
+            parts = [self.text(item) for item in value.items()]
+        else:
+            return self.text(value)
+        if any("," in part for part in parts):
+            raise value.problem("a comma separates the members of this setting, so none may hold one")
+        return ",".join(parts)
 
     def convert(self, value: Value, wanted: "click.ParamType[Any]") -> Any:
         """By the rules of the command line, and with its words."""

@@ -50,7 +50,7 @@ class _Reaper:
             cwd=spec["folder"],
             env=spec["env"],
             start_new_session=True,
-            preexec_fn=lambda: _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+            preexec_fn=die_with_parent,
         )
 
     def run(self) -> None:
@@ -113,6 +113,11 @@ class _Reaper:
             with suppress(psutil.Error, OSError):
                 if os.getpgid(descendant.pid) != self.child.pid:
                     descendant.send_signal(number)
+
+
+def die_with_parent() -> None:
+    """On Linux, have the system kill this process when the thread that started it ends."""
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _prctl(option: int, value: int) -> None:

@@ -11,14 +11,13 @@ from typing import NoReturn
 from nori_bus.launch.spawning import HUNG_STATUS
 from nori_bus.node.server import Node
 from nori_bus.node.transport.allocator import keep_freed_frames
+from nori_bus.node.workers.threads import SWITCH_INTERVAL_S
 from nori_bus.process.readiness import announce
 from nori_bus.process.stderr import exit_now
 from nori_bus.wire.addresses import is_loopback
 
 log = logging.getLogger(__name__)
 
-# At Python's 5 ms, a pure-Python model would delay the I/O loop that long at each socket call.
-_SWITCH_INTERVAL_S = 0.0005
 _REWIND_INTERVAL_S = 10.0
 _FROZEN_MARGIN_S = 30.0
 _WANTED_DESCRIPTORS = 10_240  # the most that macOS grants
@@ -55,7 +54,7 @@ def _take_signals(node: Node) -> None:
 
 
 def serve_and_exit(node: Node, *, insecure: bool, hang_after_s: float) -> NoReturn:
-    sys.setswitchinterval(_SWITCH_INTERVAL_S)
+    sys.setswitchinterval(SWITCH_INTERVAL_S)
     keep_freed_frames()
     _allow_many_connections()
     _take_signals(node)

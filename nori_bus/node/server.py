@@ -1,6 +1,7 @@
 """The node's one I/O loop. It owns the sockets, and never runs the model."""
 
 import logging
+import threading
 import time
 from collections import deque
 from collections.abc import Callable
@@ -9,12 +10,16 @@ from functools import partial
 from typing import Any, TypeVar
 
 from nori_bus.keys.folder import KeyFolder
-from nori_bus.node.policies.settings import PolicySettings
+from nori_bus.node.policies.settings import Lineup, PolicySettings
+from nori_bus.node.policies.swaps import Plan
+from nori_bus.node.policies.watch import watch
 from nori_bus.node.service import Service
 from nori_bus.node.transport.sockets import Transport
+from nori_bus.node.workers.threads import start_thread
 from nori_bus.wire.addresses import Address
 from nori_bus.wire.messages import Message, Statistics, Status
 from nori_bus.wire.sockets import Doorbell, Socket, readable
+from nori_bus.wire.statistics import LONE_NAME
 
 log = logging.getLogger(__name__)
 
@@ -28,19 +33,31 @@ Value = TypeVar("Value")
 class Node:
     """Binds at once, and starts loading. `keys=None` admits everyone, unencrypted.
 
+    `policies` is one policy, which runs in this process, or a function that reads those for worker processes.
     `serve` is the loop; the other methods are for other threads.
     """
 
     def __init__(
-        self, settings: PolicySettings, bind: Address, keys: KeyFolder | None, pub_port: int | None = None
+        self,
+        policies: PolicySettings | Callable[[], Lineup],
+        bind: Address,
+        keys: KeyFolder | None,
+        pub_port: int | None = None,
+        *,
+        watches: bool = False,
     ) -> None:
+        read_lineup = policies if callable(policies) else partial(Lineup, LONE_NAME, {LONE_NAME: policies})
+        plan = Plan.of(read_lineup())
         self._transport = Transport(bind, keys, pub_port, self._post)
         self.address = self._transport.address
         self.pub_address = self._transport.pub_address
         self._doorbell = Doorbell()
         self._posted: deque[Callable[[], None]] = deque()
         self._stopping = False
-        self._service = Service(settings, self._transport, self._post)
+        self._service = Service(plan, read_lineup, self._transport, self._post, is_lone=not callable(policies))
+        self._has_ended = threading.Event()
+        if watches:
+            start_thread(partial(watch, plan, read_lineup, self._follow, self._has_ended))
 
     @property
     def has_hung(self) -> bool:
@@ -71,7 +88,7 @@ class Node:
         transport, service = self._transport, self._service
         sources: list[Socket | int] = [transport.authenticator, transport.intake, transport.service, self._doorbell.fd]
         sweep_s = tidy_s = 0.0
-        status = service.status
+        status = service.stage
         try:
             while not self._stopping:
                 ready = readable(sources, min(sweep_s, service.next_due_s) - time.monotonic())
@@ -85,8 +102,8 @@ class Node:
                     for peer, frames in transport.receive(sock) if sock in ready else ():
                         _guarded(service.handle, peer, frames, time.monotonic())
                         self._run_posted()  # a finished chunk does not wait behind a burst of frames
-                if service.status != status:
-                    on_status(status := service.status)
+                if service.stage != status:
+                    on_status(status := service.stage)
                 now_s = time.monotonic()
                 if now_s >= service.next_due_s:
                     _guarded(service.expire, now_s)
@@ -101,10 +118,14 @@ class Node:
                     if service.has_hung or service.has_failed:
                         return
         finally:
+            self._has_ended.set()
             service.say_last_words()
             transport.close()  # before the adapter, which may take its time
             service.close()
             self._doorbell.close()
+
+    def _follow(self, plan: Plan, names: list[str]) -> None:
+        self._post(partial(self._service.swaps.follow, plan, names))
 
     def _on_loop(self, work: Callable[[], Value]) -> Future[Value]:
         done: Future[Value] = Future()

@@ -4,19 +4,23 @@ import logging
 import math
 import secrets
 import time
+from collections.abc import Callable
 from typing import NoReturn
 
 import msgspec
 from msgspec.structs import replace
 
-from nori_bus.errors import BusError
+from nori_bus.errors import BusError, printable
 from nori_bus.keys.access import ANYONE, Identity, Right
 from nori_bus.node.orders import Delivery
 from nori_bus.node.policies.open_call import OpenCall
-from nori_bus.node.policies.policy import ServedPolicy
 from nori_bus.node.policies.registry import Registry
+from nori_bus.node.policies.routing import Router
 from nori_bus.node.policies.sessions import SessionId
-from nori_bus.node.policies.settings import PolicySettings
+from nori_bus.node.policies.settings import Lineup
+from nori_bus.node.policies.shadows import Shadows
+from nori_bus.node.policies.swaps import Plan, Swaps
+from nori_bus.node.policies.version import Version
 from nori_bus.node.telemetry.meter import Meter
 from nori_bus.node.telemetry.records import CallRecords
 from nori_bus.node.telemetry.statistics import statistics
@@ -38,7 +42,9 @@ _RESET_FORGETS_AFTER_S = 2.0  # or once it is stale, if that is later
 
 
 class Service:
-    def __init__(self, settings: PolicySettings, transport: Transport, on_loop: OnLoop) -> None:
+    def __init__(
+        self, plan: Plan, read_lineup: Callable[[], Lineup], transport: Transport, on_loop: OnLoop, *, is_lone: bool
+    ) -> None:
         self._node_id = secrets.token_hex(8)
         self._transport = transport
         self._store = Store()
@@ -48,8 +54,13 @@ class Service:
         self._orders = Delivery(transport)
         self._meter = Meter(time.monotonic())
         self._records = CallRecords(self._exchange)
-        self._policies = Registry(transport, self._store, on_loop, self._after_answer)
-        self._policy = self._policies.load(settings)
+        self._router = Router(plan.default, self._senders, transport.open_connections)
+        self._shadows = Shadows(self._router, self._records.add_shadows)
+        self._policies = Registry(self._router, self._shadows, transport, self._store, on_loop, self._after_answer)
+        self.swaps = Swaps(self._policies, read_lineup, on_loop)
+        for name, recipe in plan.recipes.items():
+            self._policies.add(name, recipe, in_node=is_lone)
+        self._policies.settle()
         self._drop_log = Throttle(_DROP_LOG_INTERVAL_S)
 
     @property
@@ -61,8 +72,8 @@ class Service:
         return self._policies.has_failed
 
     @property
-    def status(self) -> m.Status:
-        return self._policy.status
+    def stage(self) -> m.Status:
+        return self._policies.stage
 
     @property
     def next_due_s(self) -> float:
@@ -105,8 +116,7 @@ class Service:
         self._accept(message, UPSTREAM, codec.size_bytes(codec.encode(message)), time.monotonic())
 
     def statistics(self, reader: Identity = ANYONE) -> m.Statistics:
-        calls = self._policies.open_calls
-        return statistics(reader, self._policy.status, calls, self._meter, self._orders, time.monotonic())
+        return statistics(reader, self._policies, self._shadows, self._meter, self._orders, time.monotonic())
 
     def say_last_words(self) -> None:
         self._policies.refuse_all()
@@ -123,8 +133,6 @@ class Service:
             raise BusError("bad_request", "leave the socket's routing id unset: another peer could take it over")
         if not peer.envelope and not isinstance(message, m.Message):
             raise BusError("bad_request", "this port takes topic messages only")
-        if getattr(message, "policy", "") or isinstance(message, m.Swap):
-            raise BusError("unsupported", "this node serves one policy, which has no name")
         match message:
             case m.Message():
                 self._publish(peer, identity, message, size_bytes, now_s)
@@ -137,8 +145,8 @@ class Service:
                     id=message.id,
                     node=self._node_id,
                     now_s=now_s,
-                    status=self.status,
-                    meta_id=self._policy.meta_id,
+                    status=self._router.status,
+                    meta_id=self._policies.meta_id,
                     understands=codec.UNDERSTOOD_AT_NODE,
                 )
             case m.Describe():
@@ -146,8 +154,9 @@ class Service:
             case m.Stats():
                 return replace(self.statistics(identity), id=message.id)
             case m.Reset():
-                self._reset(identity, _session(peer, identity, message), message.sender, now_s)
-                return m.Done(id=message.id)
+                return self._reset(peer, identity, message, now_s)
+            case m.Swap():
+                self._swap(peer, identity, message)
             case m.Subscribe():
                 self._exchange.subscribe(peer, identity, message, now_s)
                 return m.Done(id=message.id)
@@ -200,42 +209,61 @@ class Service:
         if request.options:
             codec.encode(m.Part(data=request.options))  # as with topic data: it is passed on in the call's record
         refusal = self._senders.hear_call(call.session.robot, request.sender, now_s) or self._if_stopped(call)
-        self._policies.admit(self._policy, call, refusal, now_s)
+        self._policies.admit(self._router.version_for(identity, call, pins=not refusal), call, refusal, now_s)
 
     def _after_answer(
-        self, policy: ServedPolicy, call: OpenCall, answer: m.Chunk | m.Result | m.Failure, now_s: float
+        self, version: Version, call: OpenCall, answer: m.Chunk | m.Result | m.Failure, now_s: float
     ) -> None:
         self._prefetcher.note_call(list(filter(self._store.holds, call.wanted.cameras.values())), call.arrived_s)
         self._meter.count_call(call.session.robot, answer, call.arrived_s, now_s)
-        self._records.add(policy, call, answer, now_s)
+        self._records.add(version, call, answer, now_s)
 
-    def _reset(self, identity: Identity, session: SessionId, sender: str, now_s: float) -> None:
-        if refusal := self._senders.hear_call(session.robot, sender, now_s):
+    def _reset(self, peer: Peer, identity: Identity, request: m.Reset, now_s: float) -> m.Done:
+        session = _session(peer, identity, request)
+        if refusal := self._senders.hear_call(session.robot, request.sender, now_s):
             raise refusal
-        self._policies.reset(session, now_s)
+        cancelled = BusError("cancelled", "the session was reset")
+        self._policies.refuse(lambda call: cancelled if call.session == session else None, request.policy)
         if identity.may("publish for", session.robot):
-            self._store.forget_silent_topics(
-                session.robot, now_s - max(_RESET_FORGETS_AFTER_S, self._policy.settings.max_age_s)
-            )
+            ages_s = (policy.current.settings.max_age_s for policy in self._router.policies.values())
+            self._store.forget_silent_topics(session.robot, now_s - max(_RESET_FORGETS_AFTER_S, *ages_s))
+        if version := self._router.reset(identity, session, peer, request, now_s):
+            return m.Done(id=request.id, node=self._node_id, version=version.number, meta=version.meta)
+        return m.Done(id=request.id)
+
+    def _swap(self, peer: Peer, identity: Identity, request: m.Swap) -> None:
+        def answer(outcome: list[m.Change] | BusError) -> None:
+            if isinstance(outcome, BusError):
+                self._transport.send(peer, m.Failure.of(outcome, request.id))
+            else:
+                self._transport.send(peer, m.Swapped(id=request.id, changes=outcome))
+
+        if identity.role != "admin":
+            raise BusError("forbidden", f"only an admin may {request.action}, and {identity.name} is a {identity.role}")
+        log.info("%s asks for a %s of %s", identity.name, request.action, printable(request.policy) or "every policy")
+        self.swaps.begin(request, answer)
 
     def _if_stopped(self, call: OpenCall) -> BusError | None:
         return self._orders.book.refusal(call.session.robot) if call.request.ability == "act" else None
 
     def _describe(self, identity: Identity, request: m.Describe) -> m.Description:
-        policy = self._policy
+        version = self._router.find(identity, request.policy).current
         return m.Description(
             id=request.id,
             node=self._node_id,
-            status=policy.status,
-            kind=policy.meta.kind if policy.meta else policy.settings.kind,
-            error=policy.error,
-            meta=policy.meta if policy.status == "ready" else None,
-            early_meta=policy.early_meta,
+            status=version.public_status,
+            kind=version.kind,
+            error=version.error,
+            meta=version.meta if version.status == "ready" else None,
+            early_meta=version.early_meta,
             key=identity.name,
             role=identity.role,
             pub_port=self._transport.pub_address.port,
-            max_age_s=policy.settings.max_age_s,
-            max_skew_s=policy.settings.max_skew_s,
+            max_age_s=version.settings.max_age_s,
+            max_skew_s=version.settings.max_skew_s,
+            policy=version.name,
+            version=version.number,
+            policies=self._router.callable_by(identity),
         )
 
 

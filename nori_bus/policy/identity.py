@@ -14,7 +14,7 @@ import msgspec
 
 _READ_BYTES = 2**27  # in all; a larger model is sampled evenly, up to each file's end
 _BLOCK_BYTES = 2**14
-_MAX_FILES = 4096
+MAX_MODEL_FILES = 4096
 _SECRETS = ("token", "secret", "password", "api_key")  # every reader sees the identity, and could test a guess on it
 
 
@@ -36,7 +36,7 @@ def _plain(value: object) -> str:
 
 
 def _content(model: Path) -> str:
-    sizes = {path: path.stat().st_size for path in islice(_files(model), _MAX_FILES)}
+    sizes = {path: path.stat().st_size for path in islice(model_files(model), MAX_MODEL_FILES)}
     stride_bytes = max(_BLOCK_BYTES, _BLOCK_BYTES * sum(sizes.values()) // _READ_BYTES)
     digest = hashlib.sha256()
     for path, size_bytes in sizes.items():
@@ -48,7 +48,7 @@ def _content(model: Path) -> str:
     return digest.hexdigest()
 
 
-def _files(model: Path) -> Iterator[Path]:
+def model_files(model: Path) -> Iterator[Path]:
     """In a fixed order, and without what tools leave beside a model: .git, .DS_Store, __pycache__."""
     if model.is_file():
         yield model

@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from nori_bus.client.client import Client
 from nori_bus.errors import listing, printable
 from nori_bus.process.terminal import table
-from nori_bus.tools import text
+from nori_bus.tools import policies, text
 from nori_bus.tools.topics import is_stale, known_topics, topic_rows
 from nori_bus.wire.messages import Description, Statistics
-from nori_bus.wire.statistics import RobotStatistics
+from nori_bus.wire.statistics import LONE_NAME, RobotStatistics
 
 _SILENT_AFTER_S = 5.0
 
@@ -26,12 +26,15 @@ class Overview:
     @classmethod
     def of(cls, bus: Client, robots: Sequence[str], timeout_s: float) -> "Overview":
         """With no `robots`, all that the key may read."""
-        description, stats = bus.describe(timeout_s), bus.stats(timeout_s)
+        stats = bus.stats(timeout_s)
+        lacks_default = not bus.policy and not any(policy.is_default for policy in stats.policies)  # a limited key
+        own = next((policy.policy for policy in stats.policies if lacks_default and not policy.shadow_of), None)
+        description = bus.describe(timeout_s, policy=own)
         shown = [robot for robot in stats.robots if not robots or robot.robot in robots]
         return cls(bus.address, description, replace(stats, robots=shown))
 
     def as_data(self) -> dict[str, Any]:
-        fields = {**text.plain(self.stats), **text.plain(self.description)}
+        fields = {**text.plain(self.stats), **text.plain(self.description), "policies": text.plain(self.stats.policies)}
         del fields["id"]
         robots = [{**text.plain(robot), "state": self._state(robot)} for robot in self.stats.robots]
         return {"address": self.address, "error": None, "meta": None, **fields, "robots": robots}
@@ -39,6 +42,8 @@ class Overview:
     def lines(self, *, with_topics: bool) -> Iterator[str]:
         yield from (f"{label:8}{printable(line)}" for label, line in self._node_lines())
         yield ""
+        if self._has_versions:
+            yield from (*policies.lines(self.stats.policies), "")
         if stop := self.stats.stop_of_all:
             reason = f" ({printable(stop.reason, 200)})" if stop.reason else ""
             yield (
@@ -48,7 +53,18 @@ class Overview:
         if not self.stats.robots:
             yield "No robot that this key may read has been heard from."
             return
-        header = ["ROBOT", "STATE", "CALLS", "HZ", "OPEN", "P50", "P99", "ERRORS", "TASK"]
+        header = [
+            "ROBOT",
+            "STATE",
+            "CALLS",
+            "HZ",
+            "OPEN",
+            "P50",
+            "P99",
+            "ERRORS",
+            *["POLICY"] * self._has_versions,
+            "TASK",
+        ]
         yield from table([header, *map(self._robot_row, self.stats.robots)])
         for robot in self.stats.robots:
             yield from (f"{printable(robot.robot)}: WARNING: {printable(warning, 400)}" for warning in robot.warnings)
@@ -59,12 +75,18 @@ class Overview:
             yield ""
             yield from table(topic_rows(known_topics(self.stats), self.description.max_age_s))
 
+    @property
+    def _has_versions(self) -> bool:
+        """A node that was started with --kind, and has never been reloaded, has nothing to tell apart."""
+        return any((policy.policy, policy.version) != (LONE_NAME, 1) for policy in self.stats.policies)
+
     def _node_lines(self) -> Iterator[tuple[str, str]]:
         node, stats = self.description, self.stats
         uptime, memory = text.duration(stats.uptime_s), text.size(stats.memory_bytes)
         yield "node", f"{self.address} is {node.status if node.status != 'error' else 'broken'}; up {uptime}, {memory}"
+        name = f"{node.policy}, version {node.version}: " * self._has_versions
         if meta := node.meta:
-            yield "policy", f"{meta.kind}, checkpoint {meta.checkpoint}; {listing(meta.abilities)}"
+            yield "policy", f"{name}{meta.kind}, checkpoint {meta.checkpoint}; {listing(meta.abilities)}"
             if "act" in meta.abilities:
                 rate = f"{meta.chunk_hz:g} Hz" if meta.chunk_hz else "an unknown rate"
                 yield (
@@ -73,7 +95,7 @@ class Overview:
                 )
                 yield "cameras", listing(meta.cameras)
         else:
-            yield "policy", f"{node.kind}: {node.error or 'not loaded yet'}"
+            yield "policy", f"{name}{node.kind}: {node.error or 'not loaded yet'}"
         yield "queue", f"{stats.queued} waiting, {stats.running} running"
         yield "key", f"{node.key} ({node.role})"
 
@@ -87,6 +109,7 @@ class Overview:
             str(robot.open_calls),
             *(text.duration(ms and ms / 1e3) for ms in (robot.latency_p50_ms, robot.latency_p99_ms)),
             str(sum(robot.errors.values())),
+            *[f"{robot.policy} v{robot.version}" if robot.policy else "-"] * self._has_versions,
             printable(robot.task or "-", 60),
         ]
 

@@ -2,6 +2,8 @@
 
 import msgspec
 
+LONE_NAME = "default"  # of the one policy that --kind gives
+
 
 class TopicStatistics(msgspec.Struct, kw_only=True):
     topic: str
@@ -67,6 +69,8 @@ class PolicyStatistics(msgspec.Struct, kw_only=True):
     errors: dict[str, int]  # by code
     latency_p50_ms: float | None
     latency_p99_ms: float | None
+    latency_sum_ms: float
+    last_error: str | None  # of a call
     restarts: int  # of its workers
     shadow_of: str | None = None
     shadow: ShadowStatistics | None = None

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nori_bus.files.document import MAX_FILE_BYTES
-from nori_bus.launch.file import BadLaunchFile
+from nori_bus.launch.reading import BadFile
 from tests.support.launch import launch_file, problems, read
 
 SAMPLE = Path(__file__).with_name("samples") / "version-1.yaml"
@@ -106,5 +106,5 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(tmp_path_factory, d
         words[at] = data.draw(debris) + "\n" * words[at].count("\n")
     path = tmp_path_factory.getbasetemp() / "damaged.yaml"
     path.write_text(" ".join(words), "utf-8")
-    with contextlib.suppress(BadLaunchFile):
+    with contextlib.suppress(BadFile):
         assert read(path)

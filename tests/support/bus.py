@@ -21,8 +21,8 @@ JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_ro
 class ThreadNode:
     """A node on a thread of the test process, behind real sockets."""
 
-    def __init__(self, settings, keys, port):
-        self.node = Node(settings, Address("127.0.0.1", port), keys)
+    def __init__(self, settings, keys, port, **options):
+        self.node = Node(settings, Address("127.0.0.1", port), keys, **options)
         self.address = str(self.node.address)
         self.port = self.node.address.port
         self._thread = threading.Thread(target=self.node.serve, daemon=True)
@@ -42,10 +42,10 @@ class Rig(contextlib.ExitStack):
         self.folder = folder
         self.keys = KeyFolder.create(folder / "keys")
 
-    def bundle(self, name, role="robot", robots=()):
+    def bundle(self, name, role="robot", robots=(), policies=()):
         path = self.folder / f"{name}-keys"
         if not path.exists():
-            self.keys.add(name, role, path, robots=robots)
+            self.keys.add(name, role, path, robots=robots, policies=policies)
         return path
 
     def node(self, kind="fake", *, port=0, cameras=None, max_age_s=5.0, max_skew_s=5.0, insecure=False, **settings):

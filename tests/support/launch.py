@@ -9,7 +9,8 @@ import psutil
 import pytest
 
 from nori_bus.cli.main import cli
-from nori_bus.launch.file import BadLaunchFile, read_launch_file
+from nori_bus.launch.file import read_launch_file
+from nori_bus.launch.reading import BadFile
 from tests.support.bus import free_port
 from tests.support.commands import Child
 
@@ -26,7 +27,7 @@ def read(path, **options):
 
 def problems(path, **options):
     """Each as `line:column: message`."""
-    with pytest.raises(BadLaunchFile) as caught:
+    with pytest.raises(BadFile) as caught:
         read(path, **options)
     return [line.removeprefix(f"{path}:").strip() for line in caught.value.lines]
 

@@ -44,6 +44,10 @@ class Calls:
         self._durations_s: deque[float] = deque(maxlen=_DURATIONS_KEPT)
         self.set_capacity(0, 1)
 
+    @property
+    def is_idle(self) -> bool:
+        return not self.open and self.free_slots * self._max_batch == self._calls_at_once
+
     def set_capacity(self, batches: int, max_batch: int) -> None:
         self.free_slots, self._max_batch, self._calls_at_once = batches, max_batch, batches * max_batch
 

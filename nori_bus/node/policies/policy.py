@@ -1,92 +1,151 @@
-"""One served policy: its contract, its worker, and the calls and sessions that wait on it."""
+"""A named policy and its versions.
+
+- A new session gets the `current` version. An `incoming` one loads beside it, and replaces it only once it is warm.
+- A session keeps its version until its reset, or until its client has left.
+- A version that is not current, and that no session keeps, is unloaded. The `previous` one can be loaded again.
+"""
 
 import logging
-import math
-import secrets
+from collections import Counter
 from collections.abc import Callable
 
-from nori_bus.errors import BusError
-from nori_bus.node.policies.calls import Answered, Calls, Effects
-from nori_bus.node.policies.inputs import InputPicker
-from nori_bus.node.policies.open_call import OpenCall, Quota
-from nori_bus.node.policies.sessions import Sessions
-from nori_bus.node.policies.settings import PolicySettings
-from nori_bus.node.policies.worker import Broke, Built, Failed, Finished, Loaded, Report, Streamed, Worker
-from nori_bus.node.topics.store import Store
-from nori_bus.wire.messages import Part, Status
-from nori_bus.wire.meta import Meta
+from nori_bus.node.policies.sessions import Session, SessionId, Sessions
+from nori_bus.node.policies.version import Host, Recipe, Version, is_same_model
+from nori_bus.node.telemetry.meter import CallTally
+from nori_bus.wire.messages import Change
 
 log = logging.getLogger(__name__)
 
+IsPresent = Callable[[SessionId, Session], bool]
+OnChange = Callable[[Change], None]
 
-class ServedPolicy:
-    """`post` takes each of the worker's reports to the node's loop, which gives it to `hear`."""
 
-    def __init__(
-        self, settings: PolicySettings, store: Store, quota: Quota, post: Callable[["ServedPolicy", Report], None]
-    ) -> None:
-        self.settings = settings
-        self.status: Status = "loading"
-        self.meta: Meta | None = None
-        self.early_meta: Meta | None = None
-        self.meta_id = ""  # changes when either meta does
-        self.error: str | None = None
-        self.broke_s = math.inf  # when its model failed for good
-        self.sessions = Sessions()
-        self._picker = InputPicker(
-            store, settings.cameras, settings.max_age_s, settings.max_skew_s, settings.link_allowance_s
-        )
-        self.calls = Calls(self._picker, self.sessions, quota)
-        self._refusal: BusError | None = BusError("loading", f"the node is still loading {settings.kind}")
-        self._takes_pixels = False
-        self.worker = Worker(settings, lambda report: post(self, report))
-
-    def admit(self, call: OpenCall, refusal: BusError | None, now_s: float) -> Effects:
-        return self.calls.admit(call, refusal or self._refusal, now_s)
+class Policy:
+    def __init__(self, name: str, recipe: Recipe, host: Host, now_s: float, *, in_node: bool = False) -> None:
+        """Its first version is current from the start, and its calls are refused while that loads."""
+        self.name, self.sessions, self.tally = name, Sessions(), CallTally()
+        self.is_listed = True  # once it is not, it only lets its sessions finish
+        self.last_tried = recipe
+        self.failure: str | None = None  # of the last change, if that failed
+        self.current = Version(name, 1, recipe, self.sessions, host)
+        self.previous: Version | None = None
+        self.incoming: Version | None = self.current
+        self.versions = [self.current]  # all that may hold memory
+        self._host, self.last_number, self._past_restarts = host, 0, 0
+        self._waiting: list[OnChange] = []
+        self._is_only_a_look = False
+        self.current.load(now_s, in_node=in_node)
 
     @property
-    def could_use_pixels(self) -> bool:
-        """Whether a frame is worth decoding before a call asks for it. A busy model is left the cores."""
-        return self._takes_pixels and self.calls.free_slots > 0
+    def restarts(self) -> int:
+        return sum(version.restarts for version in self.versions) + self._past_restarts
 
-    def hear(self, report: Report, now_s: float) -> Effects:
-        match report:
-            case Finished(batch, outcomes, started_s):
-                return self.calls.finish(batch, outcomes, started_s, now_s)
-            case Streamed(call, data) if not call.is_answered:
-                return [Answered(call, Part(id=call.request.id, data=data))]
-            case Built(meta):
-                self.early_meta, self.meta_id = meta, secrets.token_hex(4)
-            case Loaded():
-                self.status, self.meta, self.early_meta, self._refusal = "ready", report.meta, None, None
-                self.meta_id, self._takes_pixels = secrets.token_hex(4), report.takes_pixels
-                self._picker.adopt(report.meta)
-                self.calls.set_capacity(report.concurrency, report.max_batch)
-                _log_ready(report.meta, report.warm_s)
-            case Failed(error):
-                self.status, self.error, self.early_meta = "error", error.message, None
-                self._refusal = BusError("load_failed", f"the node could not load {self.settings.kind}: {self.error}")
-            case Broke(error) if self.status == "ready":
-                self.status, self.error, self.broke_s = (
-                    "error",
-                    f"the model has failed for good: {error.message}",
-                    now_s,
-                )
-                log.error("%s; exiting", self.error)
-                # As in an outage, so that a robot tries its next node, and this one again after its restart.
-                self._refusal = BusError("unreachable", f"the node is shutting down: {self.error}")
-                return self.calls.refuse(lambda call: self._refusal)
-        return []
+    def held(self, number: int) -> Version | None:
+        is_held = (each for each in self.versions if each.revives and each.status != "unloaded")
+        return next((version for version in is_held if version.number == number), None)
 
+    def sessions_by_version(self, is_present: IsPresent) -> Counter[int]:
+        return Counter(session.version for each, session in self.sessions if is_present(each, session))
 
-def _log_ready(meta: Meta, warm_s: float) -> None:
-    if "act" not in meta.abilities:
-        log.info("%s is ready", meta.kind)
-    elif meta.chunk_hz is None:
-        log.info("%s is ready: a warm call takes %.0f ms", meta.kind, warm_s * 1e3)
-        log.warning("the rate of its chunks is known nowhere, so no robot can play them: give --set chunk_hz=")
-    else:
-        warm_ms, chunk_ms = warm_s * 1e3, meta.horizon / meta.chunk_hz * 1e3
-        log.info("%s is ready: a warm call takes %.0f ms, and a chunk lasts %.0f ms", meta.kind, warm_ms, chunk_ms)
-        if warm_ms > chunk_ms:
-            log.warning("a call takes longer than its chunk lasts, so a robot will pause between chunks")
+    def reload(self, recipe: Recipe, on_change: OnChange, now_s: float, *, unload_first: bool, force: bool) -> None:
+        self.is_listed, self.last_tried = True, recipe
+        if self.incoming and self.incoming.recipe == recipe and not force and not unload_first:
+            self._waiting.append(on_change)
+        elif self.current.recipe == recipe and self.current.meta and not force:
+            self._give_up("a later reload has replaced this one")
+            self.failure = None
+            on_change(self._change("unchanged"))
+        else:
+            version = Version(self.name, self.last_number + 1, recipe, self.sessions, self._host)
+            self._bring_in(version, on_change, now_s, unload_first=unload_first)
+
+    def look_again(self, on_change: OnChange, now_s: float) -> None:
+        """For a model that is no local file: only loading it tells whether it has changed."""
+        self.reload(self.current.recipe, on_change, now_s, unload_first=False, force=True)
+        self._is_only_a_look = True
+
+    def roll_back(self, on_change: OnChange, now_s: float, *, unload_first: bool) -> None:
+        if self.previous:
+            self._bring_in(self.previous, on_change, now_s, unload_first=unload_first)
+        else:
+            on_change(self._change("failed", "it has had no earlier version since the node's start"))
+
+    def retire(self) -> None:
+        self._give_up("it has been taken out of the file")
+        self.is_listed, self.previous = False, None
+
+    def settle(self, now_s: float) -> None:
+        """After anything that may have changed a version's status."""
+        if (version := self.incoming) and version.status == "error":
+            self._give_up(version.error or "")
+        elif version and version.status == "ready":
+            self._take(version)
+        if self.is_listed and not self.incoming and self.current.status == "unloaded":  # its successor did not come
+            self._load(self.current, now_s, waits_for_room=True)
+
+    def unload_unused(self, is_present: IsPresent) -> None:
+        needed = (self.current, self.incoming) if self.is_listed else ()
+        spare = [version for version in self.versions if version not in needed and version.status != "unloaded"]
+        kept = self.sessions_by_version(is_present) if spare else Counter()
+        unused = [each for each in spare if not each.calls.open and (each.settings.shadow_of or not kept[each.number])]
+        for version in unused:
+            log.info("%s is no longer in use, and is unloaded", version)
+            version.unload()
+        for version in [each for each in self.versions if each not in needed and each.status == "unloaded"]:
+            if not version.worker or version.worker.has_ended.is_set():
+                self.versions.remove(version)
+                self._past_restarts, version.restarts = self._past_restarts + version.restarts, 0
+
+    def _bring_in(self, version: Version, on_change: OnChange, now_s: float, *, unload_first: bool) -> None:
+        if version is not self.incoming:
+            self._give_up("a later reload or rollback has replaced this one")
+        self.incoming, self._is_only_a_look = version, False
+        self._waiting.append(on_change)
+        if version.status in ("unloaded", "error"):
+            for other in self.versions if unload_first else ():
+                other.unload()
+            version.revives = False
+            self._load(version, now_s, waits_for_room=unload_first)
+        if not self.current.meta:  # it never loaded, so clients may as well wait for this one
+            self.current = version
+
+    def _load(self, version: Version, now_s: float, *, waits_for_room: bool) -> None:
+        unloaded = [each.worker for each in self.versions if each.status in ("unloaded", "error") and waits_for_room]
+        version.load(now_s, [worker.has_ended for worker in unloaded if worker])
+        if version not in self.versions:
+            self.versions.append(version)
+
+    def _take(self, version: Version) -> None:
+        old, self.incoming, self.failure = self.current, None, None
+        if self._is_only_a_look and old.meta and version.meta and is_same_model(old.meta, version.meta):
+            version.unload()
+            return self._tell(self._change("unchanged"))
+        is_restored = version.number <= self.last_number
+        self.last_number = max(self.last_number, version.number)
+        if old is not version:
+            self.current, self.previous = version, old
+            log.info("new sessions get %s now: %s", version, version.checkpoint)
+        self._tell(self._change("restored" if is_restored else "loaded"))
+
+    def _give_up(self, why: str) -> None:
+        version, self.incoming = self.incoming, None
+        if not version:
+            return
+        if version.status == "error":
+            self.failure = why
+            serving = f"{self.current} stays" if self.current.meta else "mend that, then run `nori-bus policy reload`"
+            log.error("%s did not load: %s; %s", version, why, serving)
+        if not version.revives and not (version is self.current and version.status == "error"):
+            version.unload()
+        self._tell(self._change("failed", why))
+
+    def _tell(self, change: Change) -> None:
+        waiting, self._waiting = self._waiting, []
+        for on_change in waiting:
+            on_change(change)
+
+    def _change(self, outcome: str, error: str | None = None) -> Change:
+        number = self.current.number if self.current.meta else 0
+        return Change(
+            policy=self.name, outcome=outcome, version=number, checkpoint=self.current.checkpoint, error=error
+        )

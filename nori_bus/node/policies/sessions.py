@@ -1,9 +1,11 @@
 """The little state that a session keeps in the node. It is bounded for each key, so no key evicts another's."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
+
+from nori_bus.node.transport.connections import CLOSED
 
 MAX_SESSIONS_PER_KEY = 1024
 
@@ -19,15 +21,25 @@ class SessionId(NamedTuple):
 class Session:
     reset_s: float = -math.inf
     memory: dict[str, Any] = field(default_factory=dict)  # the adapter's
+    version: int = 0  # of the policy, since its first call
+    is_for_default: bool = False  # it named no policy, so it stays with this one if the default changes
+    sender: str = ""  # this and the next two: of its last call
+    connection: int = CLOSED
+    used_s: float = -math.inf
 
 
 class Sessions:
     def __init__(self) -> None:
         self._by_key: dict[str, dict[SessionId, Session]] = {}
 
+    def __iter__(self) -> Iterator[tuple[SessionId, Session]]:
+        return (each for sessions in self._by_key.values() for each in sessions.items())
+
+    def find(self, session_id: SessionId) -> Session | None:
+        return self._by_key.get(session_id.key, {}).get(session_id)
+
     def get(self, session_id: SessionId) -> Session:
-        held = self._by_key.get(session_id.key, {}).get(session_id)
-        return self._put(session_id, held or Session())
+        return self._put(session_id, self.find(session_id) or Session())
 
     def reset(self, session_id: SessionId, now_s: float) -> None:
         """A call that is running keeps the old memory, so it cannot write into the new one."""

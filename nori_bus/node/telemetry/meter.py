@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from nori_bus.node.topics.store import FORGET_AFTER_S
 from nori_bus.wire.limits import MAX_ROBOTS
-from nori_bus.wire.messages import Answer, Failure, Message, Orders
+from nori_bus.wire.messages import Failure, Message, Orders, Outcome
 from nori_bus.wire.sensors import sensor_of
 from nori_bus.wire.statistics import RobotStatistics, TopicStatistics
 
@@ -57,15 +57,44 @@ class _Topic:
     shape: dict[str, Any] = field(default_factory=dict)
 
 
+class CallTally:
+    """Of one robot's calls, or one policy's."""
+
+    def __init__(self) -> None:
+        self.rate = Rate()
+        self.errors: Counter[str] = Counter()
+        self.last_error: str | None = None
+        self.latency_sum_s = 0.0
+        self.policy, self.version = "", 0  # of the last result
+        self._latencies_s: deque[float] = deque(maxlen=_LATENCIES_KEPT)
+
+    def add(self, answer: Outcome | Failure, arrived_s: float, now_s: float) -> None:
+        self.rate.add(0, now_s)
+        if isinstance(answer, Failure):
+            self.errors[answer.code] += 1
+            self.last_error = str(answer.as_error())
+        else:
+            self._latencies_s.append(now_s - arrived_s)
+            self.latency_sum_s += now_s - arrived_s
+            self.policy, self.version = answer.policy, answer.version
+
+    def as_fields(self) -> dict[str, Any]:
+        latencies_s = sorted(self._latencies_s)
+        return {
+            "calls": self.rate.events,
+            "latency_p50_ms": latencies_s[len(latencies_s) // 2] * 1e3 if latencies_s else None,
+            "latency_p99_ms": latencies_s[len(latencies_s) * 99 // 100] * 1e3 if latencies_s else None,
+            "latency_sum_ms": self.latency_sum_s * 1e3,
+            "errors": dict(self.errors),
+            "last_error": self.last_error,
+        }
+
+
 @dataclass
 class _Robot:
     heard_s: float = 0.0
     topics: dict[str, _Topic] = field(default_factory=dict)  # the longest silent first
-    calls: Rate = field(default_factory=Rate)
-    latencies_s: deque[float] = field(default_factory=lambda: deque(maxlen=_LATENCIES_KEPT))
-    latency_sum_s: float = 0.0
-    errors: Counter[str] = field(default_factory=Counter)
-    last_error: str | None = None
+    calls: CallTally = field(default_factory=CallTally)
 
 
 class Meter:
@@ -90,15 +119,8 @@ class Meter:
         if sensor := sensor_of(message):
             topic.shape = sensor.shape(getattr(message, sensor.field))
 
-    def count_call(self, robot: str, answer: Answer, arrived_s: float, now_s: float) -> None:
-        counted = self._heard_from(robot, now_s)
-        counted.calls.add(0, now_s)
-        if isinstance(answer, Failure):
-            counted.errors[answer.code] += 1
-            counted.last_error = str(answer.as_error())
-        else:
-            counted.latencies_s.append(now_s - arrived_s)
-            counted.latency_sum_s += now_s - arrived_s
+    def count_call(self, robot: str, answer: Outcome | Failure, arrived_s: float, now_s: float) -> None:
+        self._heard_from(robot, now_s).calls.add(answer, arrived_s, now_s)
 
     def forget_departed_robots(self, now_s: float) -> None:
         while self._robots and now_s - self._robots[oldest := next(iter(self._robots))].heard_s > FORGET_AFTER_S:
@@ -106,18 +128,14 @@ class Meter:
 
     def report(self, robot: str, open_calls: int, orders: Orders, now_s: float) -> RobotStatistics:
         counted = self._robots.get(robot) or _Robot()
-        latencies_s = sorted(counted.latencies_s)
         return RobotStatistics(
             robot=robot,
             topics=[_report_topic(name, topic, now_s) for name, topic in sorted(counted.topics.items())],
             open_calls=open_calls,
-            calls=counted.calls.events,
-            calls_hz=counted.calls.per_s(now_s)[0],
-            latency_p50_ms=latencies_s[len(latencies_s) // 2] * 1e3 if latencies_s else None,
-            latency_p99_ms=latencies_s[len(latencies_s) * 99 // 100] * 1e3 if latencies_s else None,
-            latency_sum_ms=counted.latency_sum_s * 1e3,
-            errors=dict(counted.errors),
-            last_error=counted.last_error,
+            calls_hz=counted.calls.rate.per_s(now_s)[0],
+            policy=counted.calls.policy,
+            version=counted.calls.version,
+            **counted.calls.as_fields(),
             stopped_by=orders.stop.by if orders.stop else None,
             task=orders.task.text if orders.task else None,
         )

@@ -65,6 +65,9 @@ class Senders:
             "other, or give this one a key of its own (without keys, a name of its own)",
         )
 
+    def is_publishing(self, robot: str, name: str, now_s: float) -> bool:
+        return (sender := self._senders.get((robot, name))) is not None and self._is_alive(sender, now_s)
+
     def forget_silent(self, now_s: float) -> None:
         self._senders = {key: sender for key, sender in self._senders.items() if now_s - sender.heard_s < ALIVE_FOR_S}
 

@@ -1,7 +1,9 @@
 """The adapter, on threads of its own. Batches go in and reports come out, and the node's loop never waits for it."""
 
+import gc
 import logging
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -14,6 +16,7 @@ from nori_bus.errors import BusError
 from nori_bus.node.policies.calls import Batch
 from nori_bus.node.policies.open_call import OpenCall
 from nori_bus.node.policies.settings import PolicySettings
+from nori_bus.node.transport.allocator import release_freed_memory
 from nori_bus.policy.loading import build_adapter
 from nori_bus.policy.outputs import named_error
 from nori_bus.policy.runner import Runner
@@ -23,7 +26,9 @@ from nori_bus.wire.meta import Meta
 
 log = logging.getLogger(__name__)
 
-_CLOSE_WITHIN_S = 20.0
+# At Python's 5 ms, a pure-Python model would delay the I/O loop that long at each socket call.
+SWITCH_INTERVAL_S = 0.0005
+_CALLS_END_WITHIN_S = 10.0
 
 
 class Built(NamedTuple):
@@ -62,15 +67,21 @@ class Finished(NamedTuple):
 Report = Built | Loaded | Failed | Broke | Streamed | Finished
 
 
-class Worker:
-    """Starts loading at once. `report` is called on the worker's threads."""
+class ThreadWorker:
+    """Starts loading at once. `report` is called on the worker's threads.
 
-    def __init__(self, settings: PolicySettings, report: Callable[[Report], None]) -> None:
-        self._settings, self._report = settings, report
+    `source` is that of the model's first loading, if its files are now read under another path.
+    """
+
+    pid = None
+
+    def __init__(self, settings: PolicySettings, report: Callable[[Report], None], source: str | None = None) -> None:
+        self.has_ended = threading.Event()
+        self._settings, self._report, self._source = settings, report, source
         self._runner: Runner | None = None
         self._batches: SimpleQueue[Batch | None] = SimpleQueue()
         self._progress_s: dict[OpenCall, float] = {}  # each batch's first call -> its start, or its last part
-        _start_thread(self._load)
+        self._thread = start_thread(self._load)
 
     def silent_for_s(self, now_s: float) -> float:
         """The longest that a running call has given nothing."""
@@ -84,15 +95,30 @@ class Worker:
         self._batches.put(batch)
 
     def close(self) -> None:
+        """It does not wait: see `has_ended`."""
         self._batches.put(None)
-        _start_thread(self._close_adapter).join(_CLOSE_WITHIN_S)  # a broken model must not keep its node from a restart
+        start_thread(lambda: self._end(frees_memory=False))
 
-    def _close_adapter(self) -> None:
+    def unload(self) -> None:
+        """As `close`, for a process that goes on."""
+        self._batches.put(None)
+        start_thread(lambda: self._end(frees_memory=True))
+
+    def _end(self, *, frees_memory: bool) -> None:
+        if frees_memory:
+            self._thread.join(_CALLS_END_WITHIN_S)
         try:
             if self._runner:
                 self._runner.adapter.close()
         except Exception:
             log.exception("%s did not close", self._settings.kind)
+        if frees_memory:
+            self._runner = None
+            gc.collect()
+            if torch := sys.modules.get("torch"):
+                torch.cuda.empty_cache()
+            release_freed_memory()
+        self.has_ended.set()
 
     def _load(self) -> None:
         settings = self._settings
@@ -100,17 +126,19 @@ class Worker:
             adapter = build_adapter(
                 settings.wrapper or settings.kind, settings.adapter_settings, before_load=self._built
             )
+            if self._source and (meta := adapter.meta).source:
+                checkpoint = meta.checkpoint.replace(meta.source, self._source)
+                adapter.meta = replace(meta, source=self._source, checkpoint=checkpoint)
             runner = Runner(adapter)
             matching.check_camera_map(runner.meta, settings.cameras, "bad_setting")
             warm_s = runner.warm_up()
         except BaseException as error:
             why = named_error(error, "load_failed")
             log.error("cannot load %s: %s", settings.kind, why.message, exc_info=not isinstance(error, BusError))
-            log.info("the node stays up only to tell its clients so: stop it, mend that, and start it again")
             return self._report(Failed(why))
         self._runner, concurrency = runner, max(1, adapter.concurrency)
         for _ in range(concurrency - 1):
-            _start_thread(lambda: self._serve(runner))
+            start_thread(lambda: self._serve(runner))
         self._report(Loaded(runner.meta, concurrency, runner.max_batch, not adapter.keep_encoded, warm_s))
         self._serve(runner)
 
@@ -147,7 +175,7 @@ class Worker:
         return Broke(fatal) if fatal else Finished(batch, outcomes, started_s)
 
 
-def _start_thread(target: Callable[[], None]) -> threading.Thread:
+def start_thread(target: Callable[[], None]) -> threading.Thread:
     # A daemon, since a model in mid-call must not hold up the exit.
     thread = threading.Thread(target=target, name="nori-bus-model", daemon=True)
     thread.start()

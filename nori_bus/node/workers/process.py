@@ -1,0 +1,205 @@
+"""The adapter, in a process of its own, so that its imports, crashes and hangs reach nothing else.
+
+To the node's loop it is like a `ThreadWorker`. One thread starts the process, reads from it and buries it; another
+writes to it.
+"""
+
+import logging
+import math
+import os
+import signal
+import socket
+import subprocess
+import threading
+import time
+import weakref
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from itertools import count
+from queue import SimpleQueue
+from typing import Any
+
+from nori_bus.errors import BusError, printable
+from nori_bus.launch.spawning import module_argv
+from nori_bus.node.policies.calls import Batch
+from nori_bus.node.policies.settings import PolicySettings
+from nori_bus.node.workers import channel as notes
+from nori_bus.node.workers.channel import Channel
+from nori_bus.node.workers.model_files import KeptModel
+from nori_bus.node.workers.threads import Broke, Failed, Finished, Report, Streamed, start_thread
+from nori_bus.policy.outputs import named_error
+from nori_bus.wire import codec
+from nori_bus.wire.messages import Chunk, Failure, Part, Result
+from nori_bus.wire.meta import Meta
+
+_CLOSE_WITHIN_S = 3.0
+_POLL_S = 0.2
+_numbers = count(1)
+
+
+class _Memory:
+    """Stands in a session's memory for the real one, which is in the process and is dropped with this."""
+
+    def __init__(self, outbox: "SimpleQueue[notes.Note | None]") -> None:
+        self.number, self.outbox = next(_numbers), outbox
+        weakref.finalize(self, outbox.put, notes.Forget(self.number))
+
+
+class ProcessWorker:
+    """Starts loading once the workers in `after` have ended. `known` is the meta of a version that is loaded again."""
+
+    def __init__(
+        self,
+        name: str,
+        settings: PolicySettings,
+        model: KeptModel | None,
+        known: Meta | None,
+        report: Callable[[Report], None],
+        after: Sequence[threading.Event] = (),
+    ) -> None:
+        self.pid: int | None = None
+        self.has_ended = threading.Event()
+        self._name, self._settings, self._model, self._known, self._report = name, settings, model, known, report
+        self._outbox: SimpleQueue[notes.Note | None] = SimpleQueue()
+        self._running: dict[int, Batch] = {}
+        self._progress_s = -math.inf
+        self._is_loaded, self._is_closing = False, threading.Event()
+        start_thread(lambda: self._live(after))
+
+    def silent_for_s(self, now_s: float) -> float:
+        """The longest that a running call has given nothing."""
+        started_s = min((batch.calls[0].started_s or now_s for batch in self._running.copy().values()), default=now_s)
+        return now_s - max(started_s, self._progress_s)
+
+    def check(self) -> None:
+        for number, batch in self._running.copy().items():
+            if batch.calls[0].is_answered and batch.calls[0].request.ability != "act":
+                self._outbox.put(notes.Cancel(number))
+
+    def run(self, batch: Batch) -> None:
+        self._running[number := next(_numbers)] = batch
+        deadlines_s = [call.deadline_s for call in batch.calls]
+        self._outbox.put(notes.Run(number, deadlines_s, [self._number_of(call.memory) for call in batch.calls]))
+
+    def close(self) -> None:
+        """It does not wait: see `has_ended`."""
+        self._is_closing.set()
+        self._outbox.put(None)
+
+    unload = close
+
+    def _number_of(self, memory: dict[str, Any]) -> int:
+        if "worker" not in memory or memory["worker"].outbox is not self._outbox:
+            memory["worker"] = _Memory(self._outbox)
+        number: int = memory["worker"].number
+        return number
+
+    def _live(self, after: Sequence[threading.Event]) -> None:
+        """The system kills the process if this thread ends, so it stays until the process has gone."""
+        for event in after:
+            event.wait()
+        try:
+            with ExitStack() as stack:
+                self._serve(stack)
+        except Exception as error:
+            why = named_error(error, "load_failed")
+            self._report(Broke(why) if self._is_loaded else Failed(why))
+        finally:
+            self.pid = None
+            self._running.clear()
+            self.has_ended.set()
+
+    def _serve(self, stack: ExitStack) -> None:
+        load = self._what_to_load(stack)
+        ours, theirs = socket.socketpair()
+        channel = Channel(stack.enter_context(ours))
+        with theirs:
+            process = subprocess.Popen(
+                [*module_argv("nori_bus.node.workers.child"), str(theirs.fileno()), self._name],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, **self._settings.env},
+                start_new_session=True,  # Ctrl-C is for the node; and what the model starts can be ended with it
+            )
+        self.pid = process.pid
+        writer = start_thread(lambda: self._write(channel, load))
+        undertaker = start_thread(lambda: self._bury(process, ours))
+        try:
+            with suppress(OSError):
+                while True:
+                    self._hear(*channel.receive())
+        finally:
+            self.close()
+            undertaker.join()
+            writer.join()
+        raise BusError("model_error" if self._is_loaded else "load_failed", _cause_of_death(process.returncode))
+
+    def _what_to_load(self, stack: ExitStack) -> notes.Load:
+        settings, known = self._settings, self._known
+        if not self._model:
+            return notes.Load(settings, None)
+        if not known:
+            self._model.keep_copy()
+        path = stack.enter_context(self._model.as_first_loaded()) if known else self._model.files.path
+        settings = replace(settings, adapter_settings={**settings.adapter_settings, "model": str(path)})
+        return notes.Load(settings, known.source if known else None)
+
+    def _write(self, channel: Channel, load: notes.Load) -> None:
+        with suppress(OSError):
+            channel.send(load)
+            while note := self._outbox.get():
+                calls = self._running[note.batch].calls if isinstance(note, notes.Run) else []
+                channel.send(note, [codec.encode(call.request) for call in calls])
+                del calls  # lets go of the frames
+            channel.socket.shutdown(socket.SHUT_WR)
+
+    def _bury(self, process: "subprocess.Popen[bytes]", ours: socket.socket) -> None:
+        """A child of the model's may hold the channel open, so its closing is not the only sign of death."""
+        while process.poll() is None and not self._is_closing.wait(_POLL_S):
+            pass
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(_CLOSE_WITHIN_S)
+        with suppress(OSError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+        with suppress(OSError):
+            ours.shutdown(socket.SHUT_RDWR)
+
+    def _hear(self, note: notes.Note, messages: list[list[bytes]]) -> None:
+        match note:
+            case notes.Ran(number, started_s):
+                self._report(Finished(self._running.pop(number), list(map(_outcome, messages)), started_s))
+            case notes.Yielded(number):
+                if isinstance(part := codec.decode_at_client(messages[0]), Part):
+                    self._report(Streamed(self._running[number].calls[0], part.data))
+                self.check()
+            case notes.Alive(silent_s):
+                self._progress_s = time.monotonic() - silent_s
+            case notes.Logged(logger, level, text):
+                logging.getLogger(logger).log(level, "%s: %s", self._name, text)
+            case notes.Progress(built, None) if built:
+                self._report(built)
+            case notes.Progress(_, loaded) if loaded:
+                if self._model and not self._known and not self._model.files.are_intact():
+                    raise BusError("load_failed", f"{self._model.files.path} was written to while it was being loaded")
+                self._is_loaded = True
+                self._report(loaded._replace(takes_pixels=False))  # frames cross as they came, so it decodes them
+            case notes.Ended(failure):
+                raise failure.as_error()
+
+
+def _outcome(frames: list[bytes]) -> Chunk | Result | BusError:
+    try:
+        answer = codec.decode_at_client(frames)
+    except BusError as error:
+        return BusError("bad_output", error.message)
+    assert isinstance(answer, Chunk | Result | Failure)
+    return answer.as_error() if isinstance(answer, Failure) else answer
+
+
+def _cause_of_death(status: int) -> str:
+    if status >= 0:
+        return f"its worker process exited with status {status}"
+    hint = ", as it is when memory runs out" if status == -signal.SIGKILL else ""
+    return f"its worker process was ended by signal {-status} ({printable(signal.strsignal(-status) or '')}){hint}"

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.support.lab import Lab
+
+
+@pytest.fixture
+def lab(rig):
+    return Lab(rig)
