@@ -4,11 +4,16 @@ import json
 import subprocess
 import sys
 from contextlib import contextmanager
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
-from tests.support.bus import eventually, free_port
-from tests.support.commands import REACH_POLICY
+from nori_bus.sim.driver import SimDriver
+from tests.support.adapters import Script
+from tests.support.bus import eventually, free_port, rough_depth, solid
+from tests.support.commands import REACH_POLICY, ROOT
+from tests.support.recordings import SAMPLE, read
 from tests.support.release import install_first_release
 
 pytestmark = pytest.mark.slow
@@ -45,6 +50,11 @@ with Client(address, keys) as bus, Client(address, admin_keys) as admin:
             time.sleep(0.05)
 print("done")
 """
+
+
+class SimWithDepth(SimDriver):
+    def observe(self):
+        return replace(super().observe(), depths={"wrist": rough_depth()})
 
 
 @pytest.fixture(scope="module")
@@ -90,6 +100,45 @@ def test_a_robot_reaches_its_targets(pair, rig):
     python, address = pair
     flags = "--driver", "sim", "--episodes", "3", "--json", "--node", address, "--keys", rig.bundle("arm1")
     assert json.loads(run(rig, python, "-m", "nori_bus", "robot", *flags))["successes"] == 3
+
+
+def test_a_robot_with_depth_runs_and_no_released_program_is_sent_any(pair, released, rig):
+    _, address = pair
+    arm, flags = rig.client(address), ("--node", address, "--keys", rig.keys.path)
+    meta = arm.description.meta
+    with running(rig, released, "record", "run.mcap", *flags), arm.subscribe("arm1/*", depth=64) as heard:
+        eventually(lambda: (rig.folder / "run.mcap").exists(), 60)
+
+        def has_recorded_a_call():
+            arm.publish_depth("wrist", rough_depth())
+            arm.publish_state(np.full(meta.state_dim, 45.0))
+            assert arm.act(images=[solid(height=64, width=64)], depths={"wrist": rough_depth()}).actions.size
+            return read(rig.folder / "run.mcap", "arm1/calls")
+
+        eventually(has_recorded_a_call, 60)
+        topics = {heard.get(20).topic for _ in range(2)}
+    assert ("arm1/depth/wrist" in topics) == (pair[0] == released)
+    assert {stored.topic for stored in read(rig.folder / "run.mcap")} == {"arm1/state", "arm1/calls"}
+    flags = "--driver", f"{__name__}:SimWithDepth", "--episodes", "2", "--json", "--node", address
+    command = sys.executable, "-m", "nori_bus", "robot", *flags, "--keys", rig.bundle("arm2")
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120, stdin=subprocess.DEVNULL)
+    assert json.loads(done.stdout)["successes"] == 2, done.stderr
+    assert done.stderr.count("too old to take depth") == (pair[0] != released)
+
+
+def test_a_released_subscriber_reads_the_calls_of_a_policy_that_takes_depth(released, rig):
+    node = Script(depths=("wrist",)).serve(rig)
+    arm, flags = rig.client(node), ("--node", node.address, "--keys", rig.keys.path)
+    with running(rig, released, "record", "run.mcap", *flags):
+        eventually(lambda: (rig.folder / "run.mcap").exists(), 60)
+        inputs = {"images": [solid()], "state": np.zeros(6), "depths": {"wrist": rough_depth()}}
+        (first, *_) = eventually(lambda: arm.act(**inputs) and read(rig.folder / "run.mcap", "arm1/calls"), 60)
+    assert (first.call.chunk.actions.shape, first.call.request.depths) == ((4, 6), None)
+
+
+def test_the_release_opens_a_recording_with_depth(released, rig):
+    info = json.loads(run(rig, released, "-m", "nori_bus", "info", SAMPLE.with_name("version-1-depth.mcap"), "--json"))
+    assert (info["acts"], info["faults"], [*info["topics"]]) == (2, [], ["arm1/calls"])
 
 
 def test_either_releases_commands_stop_and_resume_a_robot(pair, released, rig):

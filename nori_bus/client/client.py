@@ -289,6 +289,7 @@ class Client:
         *,
         images: ImagesLike | None = None,
         state: StateLike | None = None,
+        depths: DepthsLike | None = None,
         encoding: Encoding = "jpeg",
         seed: int | None = None,
         options: Mapping[str, Any] | None = None,
@@ -302,7 +303,7 @@ class Client:
         if ability == "act":
             raise BusError("bad_request", "call act() for a chunk")
         deadline = Deadline(timeout_s)
-        now = to_inputs(images, state, encoding)
+        now = to_inputs(images, state, encoding, depths)
         call = m.Call(
             ability=ability,
             policy=self._named(policy),
@@ -314,6 +315,7 @@ class Client:
             stream=on_part is not None,
             images=now.images,
             state=now.state,
+            depths=now.depths,
             cameras={name: name for name in cameras},
         )
         return self._call(call, m.Result, deadline, on_part)

@@ -18,7 +18,7 @@ _BAD_FRAME_HOLDS_S = 0.25  # unless a good one comes sooner
 
 
 class _Last(NamedTuple):
-    image: Image
+    frame: Image | Depth
     changed_s: float
 
 
@@ -41,7 +41,7 @@ class Cameras:
     @property
     def names(self) -> frozenset[str]:
         """Those that have given a frame."""
-        return frozenset(self._last)
+        return frozenset(name for name, last in self._last.items() if isinstance(last.frame, Image))
 
     def check(self, now_s: float) -> None:
         """Raises if a policy should not be followed now."""
@@ -56,20 +56,24 @@ class Cameras:
             # Borrowed, since a copy of a 4K frame would hold the GIL for 10 ms.
             (view,) = cast(list[Image], to_inputs([frame], None, "raw").images)
             frame = frame if (smaller := shrunk(view, self.max_side_px)) is view else smaller
-        image, last = Image.of(frame, self.encoding, self.quality), self._last.get(camera)
-        if self.frozen_after_s is None or last is None or last.image.data != image.data:
-            self._last[camera] = _Last(image, sensed_s)
+        self._watch(camera, image := Image.of(frame, self.encoding, self.quality), sensed_s)
+        return image
+
+    def encode_depth(self, name: str, millimetres: DepthLike, sensed_s: float) -> Depth:
+        """It is never scaled: a mean of two distances is a surface that is not there."""
+        self._watch(name, depth := to_depth(millimetres, self.encoding), sensed_s)
+        return depth
+
+    def _watch(self, camera: str, frame: Image | Depth, sensed_s: float) -> None:
+        last = self._last.get(camera)
+        if self.frozen_after_s is None or last is None or last.frame.data != frame.data or _reads_nothing(frame):
+            self._last[camera] = _Last(frame, sensed_s)
             self.frozen.pop(camera, None)
         elif sensed_s - last.changed_s > self.frozen_after_s:
             self.frozen[camera] = (
                 f"camera {printable(camera)} has given the very same frame for over {self.frozen_after_s:g} s, "
                 "so it may be frozen"
             )
-        return image
-
-    def encode_depth(self, millimetres: DepthLike) -> Depth:
-        """It is never scaled: a mean of two distances is a surface that is not there."""
-        return to_depth(millimetres, self.encoding)
 
     @contextmanager
     def blamed(self, camera: str, now_s: float) -> Iterator[None]:
@@ -81,3 +85,8 @@ class Cameras:
             self._bad[camera] = printable(f"camera {camera} gave a bad frame: {cause}"), now_s
         else:
             self._bad.pop(camera, None)
+
+
+def _reads_nothing(frame: Image | Depth) -> bool:
+    """A depth sensor that is too near its object has no noise either."""
+    return isinstance(frame, Depth) and not frame.to_millimetres().any()

@@ -71,8 +71,8 @@ class RobotTopics:
                 self._nodes.bus.publish_image(camera, image, captured_s=reading.captured_s.get(camera, tick.sensed_s))
                 images[camera] = image
         for camera in depth_cameras:
-            with self._cameras.blamed(f"{camera} (depth)", tick.now_s):
-                depth = self._cameras.encode_depth(reading.depths[camera])
+            with self._cameras.blamed(name := f"{camera} (depth)", tick.now_s):
+                depth = self._cameras.encode_depth(name, reading.depths[camera], tick.sensed_s)
                 self._nodes.bus.publish_depth(camera, depth, captured_s=reading.captured_s.get(camera, tick.sensed_s))
                 depths[camera] = depth
         return replace(tick, reading=replace(reading, images=images, depths=depths), events=list(tick.events))

@@ -1,11 +1,11 @@
 """One depth frame, in whole millimetres, where 0 is no reading. It is never resized, and no encoding loses a bit."""
 
 import io
+import struct
 import zlib
 from typing import Any, Literal
 
 import numpy as np
-import PIL.Image
 from numpy.typing import NDArray
 from PIL.PngImagePlugin import PngImageFile
 
@@ -17,8 +17,10 @@ DepthEncoding = Literal["png", "raw"]
 
 UNDERSTANDS_DEPTH = "depth"  # in `understands`
 _RAW = np.dtype("<u2")
-_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\x0dIHDR"  # then the width, the height, and the kind of pixel
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PNG_START = _PNG_SIGNATURE + b"\0\0\0\x0dIHDR"  # then the width, the height, and the kind of pixel
 _PNG_GREY_16 = b"\x10\0"
+_PNG_FILTER_UP = 2
 
 
 class Depth:
@@ -90,10 +92,15 @@ def _png_size(data: bytes | memoryview) -> tuple[int, int]:
 
 
 def _encode_png(values: Millimetres) -> bytes:
-    file = io.BytesIO()
-    # On a sensor's noise, runs alone pack as well as a search for matches, in two thirds of the time.
-    PIL.Image.fromarray(values).save(file, "png", compress_level=1, compress_type=zlib.Z_RLE)
-    return file.getvalue()
+    """Each row as its difference from the one above. Pillow tries every filter: twice the time, for the same size."""
+    rows = values.astype(">u2", order="C").view(np.uint8)
+    filtered = np.empty((len(rows), 1 + rows.shape[1]), np.uint8)
+    filtered[:, 0], filtered[0, 1:], filtered[1:, 1:] = _PNG_FILTER_UP, rows[0], rows[1:] - rows[:-1]
+    packer = zlib.compressobj(1, strategy=zlib.Z_RLE)
+    header = struct.pack(">II", *values.shape[::-1]) + _PNG_GREY_16 + bytes(3)
+    chunks = b"IHDR" + header, b"IDAT" + packer.compress(filtered.data) + packer.flush(), b"IEND"
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    return b"".join([_PNG_SIGNATURE, *framed])
 
 
 def _decode_png(data: bytes | memoryview) -> Millimetres:

@@ -4,12 +4,14 @@ import ctypes
 import json
 import signal
 import time
+from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 
 from tests.robot.bench import Toy
-from tests.support.bus import JOINTS
+from tests.support.bus import JOINTS, rough_depth
 
 
 class Logged(Toy):
@@ -35,6 +37,19 @@ class Logged(Toy):
     def _write(self, *entry):
         with self._log.open("a") as file:
             file.write(json.dumps(entry) + "\n")
+
+
+class Sensing(Logged):
+    """Its wrist camera has depth too. In `metres`, that is a mistake."""
+
+    def __init__(self, log: str, metres: bool = False):
+        super().__init__(log)
+        self._metres, self._frames = metres, count()
+
+    def observe(self):
+        depth = rough_depth(seed := next(self._frames) % 2**16)
+        depth[1, 0] = seed
+        return replace(super().observe(), depths={"wrist": depth / 1000 if self._metres else depth})
 
 
 class Hanging(Logged):

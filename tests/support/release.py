@@ -16,6 +16,16 @@ def install_first_release(folder):
     archive = subprocess.run(["git", "archive", FIRST_RELEASE], cwd=ROOT, capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x"], input=archive, cwd=source, check=True)
     subprocess.run([uv, "venv", "--quiet", "--python", sys.executable, folder / "venv"], check=True)
-    install = uv, "pip", "install", "--quiet", "--python", python, "--constraint", "constraints/demo.txt", ".[onnx]"
+    install = (
+        uv,
+        "pip",
+        "install",
+        "--quiet",
+        "--python",
+        python,
+        "--constraint",
+        "constraints/demo.txt",
+        ".[onnx,record]",
+    )
     subprocess.run(install, cwd=source, check=True)
     return python

@@ -79,9 +79,11 @@ def _probe(meta: Meta, seed: int) -> Observation:
         height, width = meta.image_sizes.get(camera, _USUAL_SIZE)
         blocks = random.integers(0, 256, (8, 8, 3), np.uint8)
         images[camera] = blocks[np.arange(height) * 8 // height][:, np.arange(width) * 8 // width]
+    sizes = {camera: meta.depth_sizes.get(camera, _USUAL_SIZE) for camera in meta.depths}
+    depths = {camera: random.integers(200, 2000, size, np.uint16) for camera, size in sizes.items()}
     state = np.zeros(meta.state_dim or 0, np.float32)
     low, high = np.array(meta.state_min), np.array(meta.state_max)
     state[: len(low)] = low + (high - low) * random.uniform(0.25, 0.75, len(low))
-    past = [Observation(images=images, state=state)] * (meta.history - 1)
+    past = [Observation(images=images, depths=depths, state=state)] * (meta.history - 1)
     instruction = _INSTRUCTIONS[seed % len(_INSTRUCTIONS)]
-    return Observation(images=images, state=state, instruction=instruction, seed=seed, past=past)
+    return Observation(images=images, depths=depths, state=state, instruction=instruction, seed=seed, past=past)

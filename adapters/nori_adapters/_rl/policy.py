@@ -104,6 +104,8 @@ class RlPolicy:
         if len(observation.state) != len(wanted.state) or wanted.images.keys() - observation.images.keys():
             cameras = f" and images named {listing(wanted.images)}" if wanted.images else ""
             raise BusError("bad_input", f"distribution needs a state of {len(wanted.state)} values{cameras}")
+        if absent := wanted.depths.keys() - observation.depths.keys():
+            raise BusError("bad_input", f"distribution needs the depth of {listing(sorted(absent))}")
         if self._space is None:
             sample = self._sample(observation)
             return {"actions": sample.describe(), "samples": sample.count}

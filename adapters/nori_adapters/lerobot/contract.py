@@ -9,12 +9,13 @@ from nori_adapters._common.declared import Declared, kinds_of_control_mode
 from nori_adapters._common.joint_map import JointMap, Range
 from nori_adapters._common.stats import training_range, width_of
 from nori_adapters.lerobot.config import Config
+from nori_adapters.lerobot.dataset import depth_unit_mm
 from nori_adapters.lerobot.families import Family, family_of
 from nori_adapters.lerobot.faults import check_paths, check_type
 from nori_adapters.lerobot.pipelines import Pipelines
 from nori_adapters.lerobot.trained import TrainedInputs
 from nori_bus import BusError, Meta, printable
-from nori_foreign.lerobot import ACTION, STATE, flat_names
+from nori_foreign.lerobot import ACTION, STATE, depth_camera, flat_names
 
 # Steps that take one row at a time, and not a chunk, with the width that they give.
 _ROW_STEPS = {"xvla_rotation_6d_to_axis_angle": 7}
@@ -25,6 +26,8 @@ class Contract:
     policy_type: str
     meta: Meta  # all but what is declared
     vectors: dict[str, int]  # the inputs that the state is split into, with their widths
+    depths: dict[str, str] = field(default_factory=dict)  # camera -> the input that takes its depth
+    depth_unit_mm: int = 1
     declared: Declared = field(default_factory=Declared)  # by the checkpoint itself
     history_stride: int = 1  # training steps from one past observation to the next
     pipelines: Pipelines | None = None  # None if the processors are built, not saved
@@ -44,10 +47,11 @@ def read_contract(
     family, pipelines = family_of(config.type), Pipelines(checkpoint, config, stats_set)
     check_paths(checkpoint, pipelines)
     inputs = TrainedInputs(checkpoint, config, pipelines)
-    warnings = pipelines.check(inputs.cameras, inputs.vectors)
+    warnings = pipelines.check(inputs.cameras | inputs.depths, inputs.vectors)
     # The saved processors rename the training data's keys, so the robot uses those, as it does in process.
     robots_name = pipelines.robots_name
     sizes = {robots_name.get(name, name): size for name, size in inputs.cameras.items()}
+    depths = {depth_camera(robots_name.get(name, name)): name for name in inputs.depths}
     row_width = next(filter(None, (_ROW_STEPS.get(step.registry_name) for step in pipelines.after)), None)
     stepwise = family.stepwise or every_tick or bool(row_width)
     state_min, state_max = _state_range(config, inputs)
@@ -58,6 +62,8 @@ def read_contract(
         cameras=tuple(sizes),
         min_images=_min_images(config, len(sizes), min_images),
         image_sizes=sizes,
+        depths=tuple(depths),
+        depth_sizes={camera: inputs.depths[name] for camera, name in depths.items()},
         state_dim=sum(inputs.vectors.values()),
         state_min=state_min,
         state_max=state_max,
@@ -74,6 +80,8 @@ def read_contract(
         policy_type=config.type,
         meta=meta,
         vectors={robots_name.get(name, name): width for name, width in inputs.vectors.items()},
+        depths={camera: robots_name.get(name, name) for camera, name in depths.items()},
+        depth_unit_mm=depth_unit_mm(checkpoint) if depths else 1,
         declared=Declared(
             chunk_hz=config.fps,
             joints=joints,

@@ -4,7 +4,7 @@ import functools
 import logging
 import os
 from pathlib import Path, PurePosixPath
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -24,6 +24,7 @@ class _Dataset(msgspec.Struct):
     root: str | None = None
     revision: str | None = None
     subfolder: str | None = None
+    depth_output_unit: Literal["mm", "m"] = "mm"
 
 
 class _Training(msgspec.Struct):
@@ -63,6 +64,12 @@ def read_dataset(checkpoint: Checkpoint, ask_hub: bool) -> Dataset:
     joints, state_names = (flat_names(info.features.get(key, _Feature()).names) for key in (ACTION, STATE))
     shapes = {name: feature.shape for name, feature in info.features.items()}
     return Dataset(Declared(chunk_hz=info.fps, joints=joints, state_names=state_names), shapes)
+
+
+def depth_unit_mm(checkpoint: Checkpoint) -> int:
+    """The unit in which training read depth."""
+    training = checkpoint.read("train_config.json", _Training) if checkpoint.has("train_config.json") else None
+    return 1000 if training and training.dataset.depth_output_unit == "m" else 1
 
 
 def _find_info(dataset: _Dataset, ask_hub: bool) -> Path | None:

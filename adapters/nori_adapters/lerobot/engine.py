@@ -89,7 +89,11 @@ class Engine:
         if call.is_exact:
             return id(call)
         now, prefix = call.observation, call.prefix
-        frames = tuple((name, image.shape) for step in (*now.past, now) for name, image in step.images.items())
+        frames = tuple(
+            (name, image.shape)
+            for step in (*now.past, now)
+            for name, image in (*step.images.items(), *step.depths.items())
+        )
         instruction = None if self.masks_padding else now.instruction
         guidance = bool(prefix and prefix.is_hard) if self.sampler else prefix and (prefix.rows.shape, prefix.delay)
         return frames, instruction, call.num_steps, guidance

@@ -24,6 +24,9 @@ def to_batch(steps: Sequence[Observation], instructions: list[str], contract: Co
     batch: Batch = {"task": instructions, "robot_type": ""}
     for name in steps[0].images:
         batch[name] = _upload([step.images[name] for step in steps], device)
+    for camera, name in contract.depths.items():
+        millimetres = np.stack([step.depths[camera][np.newaxis] for step in steps], dtype=np.float32)
+        batch[name] = torch.from_numpy(millimetres / contract.depth_unit_mm).to(device)
     widths = list(contract.vectors.values())
     state = torch.zeros(len(steps), sum(widths))
     for row, step in zip(state.numpy(), steps, strict=True):
@@ -51,17 +54,21 @@ def check_inputs(observation: Observation, contract: Contract, config: Any) -> l
 
 def _check_sizes(observation: Observation, contract: Contract, config: Any) -> list[str]:
     steps = (*observation.past, observation)
-    sizes = {image.shape[:2] for step in steps for image in step.images.values()}
+    sizes = {image.shape[:2] for step in steps for image in (*step.images.values(), *step.depths.values())}
     if len(sizes) > 1 and contract.family.stacks_cameras:
         shown = listing(f"{width}x{height}" for height, width in sorted(sizes))
         raise BusError("bad_input", f"{config.type} needs all its frames in one size, not {shown}")
     if contract.family.resizes or _has_any(config, "resize_shape", "image_resize_shape"):
         return []
-    trained = contract.meta.image_sizes
+    meta = contract.meta
+    sized = [(name, image.shape[:2], meta.image_sizes[name]) for name, image in observation.images.items()]
+    sized += [
+        (f"the depth of {name}", depth.shape, meta.depth_sizes[name]) for name, depth in observation.depths.items()
+    ]
     odd = [
-        f"{name} is {image.shape[1]}x{image.shape[0]}, and was {trained[name][1]}x{trained[name][0]} in training"
-        for name, image in observation.images.items()
-        if image.shape[:2] != trained[name]
+        f"{name} is {size[1]}x{size[0]}, and was {trained[1]}x{trained[0]} in training"
+        for name, size, trained in sized
+        if size != trained
     ]
     if odd and contract.family.needs_trained_size and not _has_any(config, "crop_shape", "image_crop_shape"):
         raise BusError("bad_input", f"this policy does not resize: {listing(odd)}")

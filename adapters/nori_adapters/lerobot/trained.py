@@ -27,7 +27,10 @@ class TrainedInputs:
     def __init__(self, checkpoint: Checkpoint, config: Config, pipelines: Pipelines) -> None:
         self._checkpoint, self._config, self._pipelines = checkpoint, config, pipelines
         self._family = family_of(config.type)
-        self.cameras = {name: self._size(name, feature) for name, feature in self._cameras().items()}
+        visual = self._cameras()
+        sizes = {name: self._size(name, feature) for name, feature in visual.items()}
+        self.depths = {name: size for name, size in sizes.items() if visual[name].shape[0] == 1}  # LeRobot's rule
+        self.cameras = {name: size for name, size in sizes.items() if name not in self.depths}
         self.vectors = {name: self._width(name, feature) for name, feature in self._vectors().items()}
 
     def stats(self, feature: str) -> FeatureStats:
@@ -68,8 +71,10 @@ class TrainedInputs:
         return vectors
 
     def _size(self, name: str, feature: Feature) -> tuple[int, int]:
-        if len(feature.shape) != 3 or feature.shape[0] != 3:
-            raise self._checkpoint.refusal(f"takes {printable(name)} of shape {feature.shape}, and the bus carries RGB")
+        if len(feature.shape) != 3 or feature.shape[0] not in (1, 3):
+            raise self._checkpoint.refusal(
+                f"takes {printable(name)} of shape {feature.shape}, which is neither RGB nor depth"
+            )
         return feature.shape[1], feature.shape[2]
 
     def _width(self, name: str, feature: Feature) -> int:

@@ -67,6 +67,8 @@ class OnnxAdapter(Adapter):
             rotations=manifest.rotations,
             cameras=tuple(manifest.cameras),
             image_sizes=graph.image_sizes,
+            depths=tuple(manifest.depths),
+            depth_sizes=graph.depth_sizes,
             state_dim=graph.state.width,
             state_names=graph.state.names,
             state_min=manifest.state_min,

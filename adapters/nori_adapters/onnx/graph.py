@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from nori_adapters.onnx.inputs import CameraInput, StateInputs, Tensors, noise_input
+from nori_adapters.onnx.inputs import CameraInput, DepthInput, StateInputs, Tensors, noise_input
 from nori_adapters.onnx.manifest import Manifest, misfit
 from nori_adapters.onnx.memory import Memory, find_pairs
 from nori_adapters.onnx.session import open_session
@@ -29,13 +29,18 @@ class Graph:
             name: CameraInput(name, camera, nodes[camera.input], bool(pairs))
             for name, camera in manifest.cameras.items()
         }
+        self._depths = {
+            name: DepthInput(name, camera, nodes[camera.input], bool(pairs)) for name, camera in manifest.depths.items()
+        }
         self._noise = None if manifest.noise is None else noise_input(nodes[manifest.noise])
         self.state = StateInputs(manifest, nodes, bool(pairs))
         self.memory = Memory(pairs, nodes)
         self.image_sizes = {name: camera.size for name, camera in self._cameras.items() if camera.size}
+        self.depth_sizes = {name: depth.size for name, depth in self._depths.items() if depth.size}
 
         inputs = [
             *(camera.input for camera in self._cameras.values()),
+            *(depth.input for depth in self._depths.values()),
             *self.state.columns,
             *self.memory.inputs.values(),
         ]
@@ -44,6 +49,7 @@ class Graph:
 
     def feed(self, observation: Observation) -> Tensors:
         values = [(camera.input, camera.convert(observation.images[name])) for name, camera in self._cameras.items()]
+        values += [(depth.input, depth.convert(observation.depths[name])) for name, depth in self._depths.items()]
         values += [(one, observation.state[columns]) for one, columns in self.state.columns.items()]
         if self._noise:
             values.append((self._noise, np.random.default_rng(observation.seed).normal(size=self._noise.shape)))
@@ -70,7 +76,9 @@ class Graph:
         random = np.random.default_rng(seed)
         shapes = {name: (*self.image_sizes.get(name, _PROBE_SIZE), 3) for name in self._cameras}
         images = {name: random.integers(0, 256, shape, np.uint8) for name, shape in shapes.items()}
-        return Observation(images=images, state=random.random(self.state.width, np.float32), seed=seed)
+        sizes = {name: self.depth_sizes.get(name, _PROBE_SIZE) for name in self._depths}
+        depths = {name: random.integers(200, 2000, size, np.uint16) for name, size in sizes.items()}
+        return Observation(images=images, depths=depths, state=random.random(self.state.width, np.float32), seed=seed)
 
     def keeps_items_apart(self, outputs: Sequence[str]) -> bool:
         """A free axis proves nothing: a graph may still mix the items, and one robot's frames would move another."""
@@ -107,7 +115,7 @@ def _check_names(manifest: Manifest, pairs: Mapping[str, str], inputs: Collectio
     if unfed := [name for name in inputs if name not in fed]:
         spare = [name for name in outputs if name not in (*manifest.outputs, *pairs.values())]
         raise misfit(
-            f"nothing feeds input {listing(unfed)}: name an image under cameras, and vectors in a list under state. "
-            f'A recurrent policy needs "memory": {{"INPUT": "OUTPUT"}} (unused outputs: {listing(spare)}). '
-            "Only the random start of a diffusion or flow policy is noise"
+            f"nothing feeds input {listing(unfed)}: name an image under cameras, depth under depths, and vectors in a "
+            f'list under state. A recurrent policy needs "memory": {{"INPUT": "OUTPUT"}} '
+            f"(unused outputs: {listing(spare)}). Only the random start of a diffusion or flow policy is noise"
         )

@@ -8,12 +8,13 @@ import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from nori_adapters.onnx.manifest import Camera, Manifest, misfit
+from nori_adapters.onnx.manifest import Camera, DepthCamera, Manifest, misfit
 from nori_bus import BusError, printable
 from nori_bus.sdk import Pixels, listing
 
 FLOATS = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(double)": "float64"}
 _PIXELS = {**FLOATS, "tensor(uint8)": "uint8"}
+_DEPTHS = {**FLOATS, "tensor(uint16)": "uint16"}
 
 Tensors = dict[str, NDArray[Any]]  # one item's inputs or outputs, by name
 
@@ -80,13 +81,10 @@ class CameraInput:
         self.input = Input.of(node, 3, _PIXELS, has_memory)
         shape = self.input.shape
         height, width, channels = shape if camera.layout == "hwc" else (*shape[1:], shape[0])
-        self.size = camera.resize or ((height, width) if height and width else None)
-
         about = f"camera {name}: input {node.name}"
+        self.size = _size(f"{about} has shape {node.shape}", height, width, camera.resize)
         if channels not in (0, 3):
             raise misfit(f"{about} has shape {node.shape}, which is not RGB in layout {camera.layout}")
-        if camera.resize and camera.resize != (height or camera.resize[0], width or camera.resize[1]):
-            raise misfit(f"{about} has shape {node.shape}, and resize is {list(camera.resize)}")
         if self.input.dtype == "uint8" and (camera.range or camera.mean or camera.std):
             raise misfit(f"{about} is uint8, so range, mean and std do not apply")
         if self.input.dtype != "uint8" and not camera.range:
@@ -94,7 +92,7 @@ class CameraInput:
 
     def convert(self, pixels: Pixels) -> NDArray[Any]:
         camera = self._camera
-        values: NDArray[Any] = self._sized(pixels)
+        values = _sized(f"camera {self._name}", pixels, self.size, camera.resize and PIL.Image.Resampling.BILINEAR)
         if camera.range:
             black, white = camera.range
             values = values.astype(np.float32) / 255 * (white - black) + black
@@ -104,17 +102,47 @@ class CameraInput:
             values /= np.array(camera.std, np.float32)
         return values if camera.layout == "hwc" else values.transpose(2, 0, 1)
 
-    def _sized(self, pixels: Pixels) -> Pixels:
-        if self.size is None or self.size == pixels.shape[:2]:
-            return pixels
-        height, width = self.size
-        if self._camera.resize:
-            return np.asarray(PIL.Image.fromarray(pixels).resize((width, height), PIL.Image.Resampling.BILINEAR))
-        raise BusError(
-            "bad_input",
-            f"camera {printable(self._name)} is {pixels.shape[1]}x{pixels.shape[0]}, and the model takes "
-            f'{width}x{height}: send that size, or add "resize": [{height}, {width}] to the manifest',
-        )
+
+class DepthInput:
+    def __init__(self, name: str, camera: DepthCamera, node: Any, has_memory: bool) -> None:
+        self._about, self._camera = f"the depth of camera {name}", camera
+        self.input = Input.of(node, len(camera.layout), _DEPTHS, has_memory)
+        sizes = dict(zip(camera.layout, self.input.shape, strict=True))
+        about = f"{self._about}: input {node.name}"
+        self.size = _size(f"{about} has shape {node.shape}", sizes["h"], sizes["w"], camera.resize)
+        if sizes.get("c", 1) > 1:
+            raise misfit(f"{about} has shape {node.shape}, which is not one channel in layout {camera.layout}")
+        if self.input.dtype == "uint16" and camera.unit != "mm":
+            raise misfit(f"{about} is uint16, so its unit must be mm")
+
+    def convert(self, millimetres: NDArray[np.uint16]) -> NDArray[Any]:
+        """A resize picks pixels: a mean of two distances, or of one and no reading, is a surface that is not there."""
+        camera = self._camera
+        values = _sized(self._about, millimetres, self.size, camera.resize and PIL.Image.Resampling.NEAREST)
+        values = values / 1000 if camera.unit == "m" else values
+        return np.expand_dims(values, camera.layout.index("c")) if "c" in camera.layout else values
+
+
+def _size(about: str, height: int, width: int, resize: tuple[int, int] | None) -> tuple[int, int] | None:
+    """None if the graph takes any."""
+    if resize and resize != (height or resize[0], width or resize[1]):
+        raise misfit(f"{about}, and resize is {list(resize)}")
+    return resize or ((height, width) if height and width else None)
+
+
+def _sized(
+    about: str, frame: NDArray[Any], size: tuple[int, int] | None, resampling: PIL.Image.Resampling | None
+) -> NDArray[Any]:
+    if size is None or size == frame.shape[:2]:
+        return frame
+    height, width = size
+    if resampling is not None:
+        return np.asarray(PIL.Image.fromarray(frame).resize((width, height), resampling))
+    raise BusError(
+        "bad_input",
+        f"{printable(about)} is {frame.shape[1]}x{frame.shape[0]}, and the model takes "
+        f'{width}x{height}: send that size, or add "resize": [{height}, {width}] to the manifest',
+    )
 
 
 def noise_input(node: Any) -> Input:

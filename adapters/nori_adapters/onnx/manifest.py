@@ -30,10 +30,18 @@ class Camera(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     resize: tuple[_Side, _Side] | None = None  # (height, width)
 
 
+class DepthCamera(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    input: str
+    layout: Literal["hw", "hwc", "chw"]
+    unit: Literal["mm", "m"]
+    resize: tuple[_Side, _Side] | None = None
+
+
 class Manifest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     version: int
     actions: str | tuple[str, ...] = ()
     cameras: dict[str, Camera] = {}
+    depths: dict[str, DepthCamera] = {}
     state: str | tuple[str, ...] | dict[str, _Names] | None = None  # one input, several in order, or their values
     noise: str | None = None
     memory: dict[str, str] | None = None  # input -> output; default: by the usual names
@@ -78,7 +86,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def inputs(self) -> list[str]:
         """All that are named, but for the memory."""
-        named = (*(camera.input for camera in self.cameras.values()), *self.state_inputs, self.noise)
+        cameras: tuple[Camera | DepthCamera, ...] = (*self.cameras.values(), *self.depths.values())
+        named = (*(camera.input for camera in cameras), *self.state_inputs, self.noise)
         return [name for name in named if name is not None]
 
     @property
@@ -111,9 +120,9 @@ def read_manifest(path: Path) -> Manifest:
         if not isinstance(fields, dict) or fields.get("version") != VERSION:
             raise ValueError(f'this release reads manifests with "version": {VERSION}')
         _refuse_unknown(fields, Manifest)
-        cameras = fields.get("cameras")
-        for name, camera in cameras.items() if isinstance(cameras, dict) else ():
-            _check_camera(name, camera)
+        for cameras, kind in ((fields.get("cameras"), Camera), (fields.get("depths"), DepthCamera)):
+            for name, camera in cameras.items() if isinstance(cameras, dict) else ():
+                _check_camera(name, camera, kind)
         _check_ranges(fields)
         return msgspec.convert(fields, Manifest)
     except (OSError, ValueError, msgspec.ValidationError) as error:
@@ -132,10 +141,10 @@ def misfit(problem: str) -> BusError:
     return BusError("load_failed", f"the manifest does not fit the graph: {printable(problem)}")
 
 
-def _check_camera(name: str, fields: object) -> None:
+def _check_camera(name: str, fields: object, kind: type[msgspec.Struct]) -> None:
     try:
-        _refuse_unknown(fields, Camera)
-        msgspec.convert(fields, Camera)
+        _refuse_unknown(fields, kind)
+        msgspec.convert(fields, kind)
     except (ValueError, msgspec.ValidationError) as error:
         raise ValueError(f"camera {name}: {error}") from None
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nori_bus import Call, Chunk, Image, Inputs, Observation, Result, State
+from nori_bus import Call, Chunk, Depth, Image, Inputs, Observation, Result, State
 
 
 class ReplicaCall(NamedTuple):
@@ -40,6 +40,7 @@ def to_call(ability: str, observation: Observation) -> Call:
         continuation=observation.continuation,
         images=now.images,
         state=now.state,
+        depths=now.depths,
         past=past,
     )
 
@@ -49,4 +50,5 @@ def _inputs(observation: Observation) -> Inputs:
         name: Image(frame.encoding, frame.height, frame.width, bytes(frame.data))
         for name, frame in observation.frames.items()
     }
-    return Inputs(images=images, state=State(values=observation.state))
+    depths = {name: Depth.of(millimetres, "raw") for name, millimetres in observation.depths.items()}
+    return Inputs(images=images, state=State(values=observation.state), depths=depths or None)

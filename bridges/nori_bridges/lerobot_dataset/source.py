@@ -10,7 +10,7 @@ import numpy as np
 from nori_bridges.lerobot_dataset.reading import is_dataset, open_metadata, place_of, reading
 from nori_bus import BusError, Call, Depth, Image, Inputs, Meta, State
 from nori_bus.sdk import Case, ReplaySource, Selection, as_floats, listing
-from nori_foreign.lerobot import ACTION, STATE, depth_camera, value_names
+from nori_foreign.lerobot import ACTION, STATE, depth_camera, value_names, whole_millimetres
 
 _DEFAULT_ACT_HZ = 1.0
 
@@ -118,5 +118,4 @@ def _image(channels_first: np.ndarray) -> Image:
 def _depth(millimetres: np.ndarray, feature: Mapping[str, Any]) -> Depth:
     """A video has no zero: where there was no reading, it holds its least depth."""
     least_mm = round((feature.get("info") or {}).get("video.depth_min", 0) * 1000)
-    whole = np.rint(millimetres[0])
-    return Depth.of(np.where((whole > least_mm) & (whole < 2**16), whole, 0).astype(np.uint16), "raw")
+    return Depth.of(whole_millimetres(millimetres[0], least_mm), "raw")

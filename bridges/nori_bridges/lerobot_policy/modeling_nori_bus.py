@@ -12,6 +12,7 @@ from nori_bridges.lerobot_policy.proxy import Proxy, Sensed
 from nori_bridges.lerobot_policy.rollout import Rollout, is_running
 from nori_bus import BusError, Latch
 from nori_bus.sdk import short_camera_name, short_joint_name, wait_aloud
+from nori_foreign.lerobot import depth_camera, sensed_millimetres
 
 
 class NoriBusPolicy(PreTrainedPolicy):  # type: ignore[misc]
@@ -78,11 +79,9 @@ class NoriBusPolicy(PreTrainedPolicy):  # type: ignore[misc]
 
 def _sensed(batch: dict[str, Any]) -> list[Sensed]:
     """One for each environment of the batch."""
-    cameras = {
-        short_camera_name(key): frames
-        for key, frames in batch.items()
-        if key.startswith(OBS_IMAGE) and frames.ndim == 4 and frames.shape[1] == 3  # depth has one channel
-    }
+    visual = {key: frames for key, frames in batch.items() if key.startswith(OBS_IMAGE) and frames.ndim == 4}
+    cameras = {short_camera_name(key): frames for key, frames in visual.items() if frames.shape[1] == 3}
+    depths = {depth_camera(key): frames for key, frames in visual.items() if frames.shape[1] == 1}
     if OBS_STATE not in batch and not cameras:
         raise BusError("bad_input", f"the observation has neither {OBS_STATE} nor a colour camera")
     count = len(batch[OBS_STATE] if OBS_STATE in batch else next(iter(cameras.values())))
@@ -90,12 +89,17 @@ def _sensed(batch: dict[str, Any]) -> list[Sensed]:
     return [
         Sensed(
             images=lambda at=at: {name: _pixels(frames[at]) for name, frames in cameras.items()},  # type: ignore[misc]
+            depths=lambda at=at: {name: _depth(frames[at]) for name, frames in depths.items()},  # type: ignore[misc]
             state=batch[OBS_STATE][at].float().cpu().numpy().copy() if OBS_STATE in batch else np.zeros(0, np.float32),
             task=(task if isinstance(task, str) else task[at]) or "",
             seed=int(torch.randint(2**31, ())),  # so that LeRobot's --seed reaches the node
         )
         for at in range(count)
     ]
+
+
+def _depth(frame: torch.Tensor) -> Any:
+    return sensed_millimetres(frame[0].cpu().numpy())
 
 
 def _pixels(frame: torch.Tensor) -> Any:

@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -32,6 +33,7 @@ class Sensed:
     state: Floats
     task: str
     seed: int
+    depths: Callable[[], Mapping[str, Any]] = dict
 
 
 class Proxy:
@@ -171,7 +173,8 @@ class Proxy:
             self._instruction(now),
             images=now.images(),
             state=self._state(now),
-            past=[(step.images(), self._state(step)) for step in past],
+            depths=self._depths(now),
+            past=[(step.images(), self._state(step), self._depths(step)) for step in past],
             encoding="raw" if self._is_raw else "jpeg",
             seed=now.seed,
             continuation=continuation,
@@ -198,6 +201,9 @@ class Proxy:
 
     def _state(self, sensed: Sensed) -> dict[str, float] | Floats:
         return self._rollout.named(sensed.state) if self._rollout else sensed.state
+
+    def _depths(self, sensed: Sensed) -> Mapping[str, Any] | None:
+        return sensed.depths() if self._meta.depths else None
 
     def _rows(self, chunk: Chunk) -> Floats:
         return self._rollout.in_robot_order(chunk.actions) if self._rollout else chunk.actions

@@ -1,5 +1,7 @@
 """What the driver needs of LeRobot's cameras, and their interface does not offer."""
 
+import logging
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
@@ -8,6 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from nori_foreign.lerobot import depth_camera, sensed_millimetres
+
+log = logging.getLogger(__name__)
 
 _READER_MARGIN_S = 2.0
 
@@ -19,13 +25,13 @@ class Stamped(NamedTuple):
 
 
 class Frames:
-    """Picks the frames that are new out of each observation, as RGB, with their capture times."""
+    """Picks the frames that are new out of each observation, as RGB or depth, with their capture times."""
 
     def __init__(self, parts: Sequence[Any], names: Iterable[str], *, stands_still: bool) -> None:
         """`stands_still`: a simulator's world waits for an action, so its last frame stays true."""
         self._robot, self._stands_still = parts[0], stands_still
         self.cameras = [camera for part in parts for camera in _cameras_of(part).values()]
-        self._named = {name: _camera_named(name, parts) for name in names}
+        self._named = {name: _camera_named(name, parts) or _camera_named(depth_camera(name), parts) for name in names}
         self._given: dict[str, tuple[object, NDArray[Any]]] = {}  # the robot's last array, and what it held then
 
     def stamps(self) -> list[Stamped]:
@@ -35,7 +41,7 @@ class Frames:
         for camera in self.cameras:
             with getattr(camera, "frame_lock", nullcontext()):
                 if (stamp_s := getattr(camera, "latest_timestamp", None)) is not None:
-                    names = ("latest_frame", "latest_color_frame")
+                    names = ("latest_frame", "latest_color_frame", "latest_depth_frame")
                     stamps += [Stamped(camera, getattr(camera, name, None), stamp_s + to_monotonic_s) for name in names]
         return stamps
 
@@ -54,7 +60,7 @@ class Frames:
                 camera, pixels = named, np.array(image)
                 captured_s = min([read_s, *(stamp.captured_s for stamp in stamps if stamp.camera is named)])
             self._given[name] = image, pixels
-            frames[name] = pixels[..., ::-1] if _is_bgr(camera) else pixels, captured_s
+            frames[name] = _converted(pixels, camera), captured_s
         return frames
 
     def _is_repeated(self, name: str, image: NDArray[Any]) -> bool:
@@ -71,6 +77,20 @@ def _camera_named(name: str, parts: Sequence[Any]) -> Any:
     """A robot that is read from afar has only its cameras' configs."""
     owners = [*parts, *(getattr(part, "config", None) for part in parts)]
     return next((_cameras_of(owner)[name] for owner in owners if name in _cameras_of(owner)), None)
+
+
+def _converted(pixels: NDArray[Any], camera: Any) -> NDArray[Any]:
+    if pixels.shape[2:] in ((), (1,)):
+        return sensed_millimetres(pixels)
+    return pixels[..., ::-1] if _is_bgr(camera) else pixels
+
+
+def warn_of_depth_unit(camera: Any) -> None:
+    """LeRobot takes a RealSense's counts for millimetres, whatever they are. So do its datasets and policies."""
+    if getattr(camera, "use_depth", False) and (profile := getattr(camera, "rs_profile", None)):
+        count_mm = profile.get_device().first_depth_sensor().get_depth_scale() * 1000
+        if not math.isclose(count_mm, 1, rel_tol=0.01):
+            log.warning("%s counts depth in %.3g mm: as in LeRobot, its counts pass for millimetres", camera, count_mm)
 
 
 def _is_bgr(camera: Any) -> bool:

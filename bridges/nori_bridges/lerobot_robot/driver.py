@@ -11,10 +11,11 @@ import numpy as np
 
 from nori_bridges.lerobot_robot.answers import AnswerTimes
 from nori_bridges.lerobot_robot.calibration import refusing_calibration
-from nori_bridges.lerobot_robot.cameras import Frames, make_safe_to_close
+from nori_bridges.lerobot_robot.cameras import Frames, make_safe_to_close, warn_of_depth_unit
 from nori_bridges.lerobot_robot.flags import parse_flags, refusing
 from nori_bus import BusError, Driver, Reading
 from nori_bus.sdk import listing, needs_extra
+from nori_foreign.lerobot import depth_camera
 
 with needs_extra("lerobot"):
     from lerobot.robots import Robot, RobotConfig, make_robot_from_config
@@ -49,12 +50,14 @@ class LeRobotDriver(Driver):
 
         features = robot.observation_features
         self._state_names = [name for name, kind in features.items() if kind in (float, int)]
-        self.cameras = tuple(name for name, shape in features.items() if isinstance(shape, tuple) and shape[2:] == (3,))
+        channels = {name: shape[2:] for name, shape in features.items() if isinstance(shape, tuple)}
+        self.cameras = tuple(name for name in channels if channels[name] == (3,))
+        self._depths = {name: depth_camera(name) for name in channels if channels[name] == (1,)}
         self.joints, self.robot_type = tuple(robot.action_features), robot.robot_type  # as `lerobot-record` writes it
         self.arm_action_prefix = getattr(robot, "arm_action_prefix", "")  # for a composite teleoperator
         self._seed: int | None = None
         self.is_real = config.type != "sim"
-        self._frames = Frames(_parts(robot), self.cameras, stands_still=not self.is_real)
+        self._frames = Frames(_parts(robot), [*self.cameras, *self._depths], stands_still=not self.is_real)
         for camera in self._frames.cameras:
             make_safe_to_close(camera)
         self.velocity_joints = self._velocities(velocity_joints)
@@ -70,6 +73,8 @@ class LeRobotDriver(Driver):
             refusing_calibration(_parts(self._robot), self._flags, self_calibrates=self._self_calibrates),
         ):
             self._robot.connect()
+        for camera in self._frames.cameras:
+            warn_of_depth_unit(camera)
         self._read_s = time.monotonic()
 
     def observe(self) -> Reading:
@@ -82,11 +87,14 @@ class LeRobotDriver(Driver):
         if started_s - answered_s > _SILENT_AFTER_S:
             raise BusError("stale_input", f"{source} has not answered for over {_SILENT_AFTER_S:g} s: check its link")
         frames = self._frames.new_in(observation, stamps, answered_s)
+        # A camera's colour and depth share one time, and neither may pass for newer than it is.
+        oldest_last = sorted(frames.items(), key=lambda item: item[1][1], reverse=True)
         return Reading(
             state={name: float(observation[name]) for name in self._state_names},
             state_captured_s=answered_s if source else None,
-            images={name: pixels for name, (pixels, _) in frames.items()},
-            captured_s={name: captured_s for name, (_, captured_s) in frames.items()},
+            images={name: pixels for name, (pixels, _) in frames.items() if name not in self._depths},
+            depths={camera: frames[name][0] for name, camera in self._depths.items() if name in frames},
+            captured_s={self._depths.get(name, name): captured_s for name, (_, captured_s) in oldest_last},
             success=self._success(),
         )
 

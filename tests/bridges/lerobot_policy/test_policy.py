@@ -16,7 +16,7 @@ from nori_bridges.lerobot_policy.rollout import Rollout
 from nori_bus import Meta
 from nori_bus.client.latch import Latch
 from tests.support.adapters import Script
-from tests.support.bus import eventually, refused, solid
+from tests.support.bus import eventually, refused, rough_depth, solid
 
 EVERY_BYTE = np.arange(768).reshape(16, 16, 3).astype(np.uint8)
 
@@ -45,6 +45,13 @@ def test_pixels_arrive_exactly_and_rows_are_played_in_turn(rig):
     assert [policy.select_action(batch(0, 10))[0].tolist() for _ in range(4)] == [[1, 11], [2, 12], [3, 13], [1, 11]]
     assert np.array_equal(script.seen[0].images["wrist"], EVERY_BYTE)
     assert policy.config.action_feature_names == ["a.pos", "b.pos"]
+
+
+def test_depth_reaches_a_policy_that_takes_it(rig):
+    script = script_of(depths=("wrist",))
+    depth = {"observation.images.wrist_depth": torch.from_numpy(rough_depth())[None, None]}
+    policy_for(rig, script.serve(rig)).select_action(batch(0, 0) | depth)
+    assert np.array_equal(script.seen[0].depths["wrist"], rough_depth())
 
 
 def test_each_episode_and_each_run_starts_with_no_memory(rig):
