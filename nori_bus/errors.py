@@ -53,6 +53,10 @@ class BusError(Exception):
         return f"{self.message} [{self.code}]"
 
 
+class NameTakenError(BusError):
+    """Another robot has this one's name. Whatever the code, it is no reason to try another node."""
+
+
 @contextmanager
 def needs_extra(extra: str, package: str | None = None) -> Iterator[None]:
     """Turn a failed import into one line with the install command. `package` has the extra, if nori-bus does not."""

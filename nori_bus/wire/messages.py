@@ -10,7 +10,7 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from nori_bus.errors import BusError
+from nori_bus.errors import BusError, NameTakenError
 from nori_bus.wire import limits
 from nori_bus.wire.depth import Depth
 from nori_bus.wire.images import Image
@@ -205,13 +205,16 @@ class Failure(Answer, kw_only=True):
     code: str
     message: str
     retryable: bool
+    name_taken: bool = False  # another sender publishes under the robot's name
 
     @classmethod
     def of(cls, error: BusError, request_id: Id | None = None) -> "Failure":
-        return cls(id=request_id, code=error.code, message=error.message, retryable=error.retryable)
+        taken = isinstance(error, NameTakenError)
+        return cls(id=request_id, code=error.code, message=error.message, retryable=error.retryable, name_taken=taken)
 
     def as_error(self) -> BusError:
-        return BusError(self.code, self.message)  # type: ignore[arg-type]  # a newer node may have new codes
+        kind = NameTakenError if self.name_taken else BusError
+        return kind(self.code, self.message)  # type: ignore[arg-type]  # a newer node may have new codes
 
 
 class Done(Answer, kw_only=True):

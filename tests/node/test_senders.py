@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import zmq
 
-from nori_bus import BusError, Image, Message, State
+from nori_bus import BusError, Failure, Image, Message, State
+from nori_bus.errors import NameTakenError
 from nori_bus.node.topics.senders import ALIVE_FOR_S, Senders
 from nori_bus.node.topics.store import Store
 from tests.support import plain
@@ -99,6 +100,15 @@ def test_a_second_robot_is_refused_by_name_and_the_first_sees_only_its_own_input
         first.act()
     assert caught.value.code == "forbidden"
     assert {(seen.images["wrist"][0, 0, 0], seen.state[0]) for seen in script.seen} == {(1, 1)}
+
+
+def test_a_taken_name_is_told_from_a_busy_node_without_reading_the_message(rig):
+    node = Script().serve(rig)
+    first, second = rig.client(node), rig.client(node)
+    act_on(first, 1)
+    with pytest.raises(NameTakenError):
+        act_on(second, 2)
+    assert type(Failure.of(BusError("busy", "another sender")).as_error()) is BusError
 
 
 def test_one_client_after_another_is_served_at_once(rig):

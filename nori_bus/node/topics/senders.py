@@ -8,7 +8,7 @@
 from collections.abc import Callable, Container
 from dataclasses import dataclass
 
-from nori_bus.errors import BusError
+from nori_bus.errors import BusError, NameTakenError
 from nori_bus.node.topics.store import Store
 from nori_bus.wire.messages import Message
 from nori_bus.wire.topics import robot_of
@@ -59,7 +59,7 @@ class Senders:
             sender.refused_topic = None
             return None
         # Until the first is heard again it may have died in silence, and then waiting is enough.
-        return BusError(
+        return NameTakenError(
             "forbidden" if holder.heard_s > sender.refused_s else "busy",
             f"another sender is already publishing {topic}, and two robots cannot share the name {robot}: end the "
             "other, or give this one a key of its own (without keys, a name of its own)",

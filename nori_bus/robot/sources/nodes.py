@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 
 from nori_bus.client.client import Client
 from nori_bus.client.latch import Latch
-from nori_bus.errors import BusError, printable
+from nori_bus.errors import BusError, NameTakenError, printable
 from nori_bus.robot.control.tick import PlannedCall
 from nori_bus.robot.sources.starting import first_ready
 from nori_bus.robot.sources.versions import OtherContract
@@ -160,7 +160,7 @@ def _ready_meta(bus: Client) -> Meta | None:
 
 def _is_nodes_fault(error: BusError) -> bool:
     """A robot whose name is taken must not look for a node that would have it."""
-    return error.code in NODE_TROUBLE and "another sender" not in error.message
+    return error.code in NODE_TROUBLE and not isinstance(error, NameTakenError)
 
 
 def _outcome(future: Future[Chunk]) -> Chunk | BusError:
