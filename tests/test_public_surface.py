@@ -16,13 +16,14 @@ import msgspec
 import pytest
 
 import nori_bus
-from nori_bus import BusError, pytest_plugin
+from nori_bus import BusError, pytest_plugin, sdk
 from nori_bus.cli.main import cli
 from nori_bus.errors import Code
 from nori_bus.keys import certificates
 from nori_bus.launch import file as launch_file
 from nori_bus.recording import format as recording_format
 from nori_bus.replay.gates import Gates
+from nori_bus.sdk import limits, recordings
 from nori_bus.wire import codec
 
 ROOT = Path(__file__).parents[1]
@@ -31,6 +32,20 @@ PAGE = ROOT / "docs/api.md"
 # Our own modules share these, so they have no underscore.
 INTERNAL = {"Failure.of", "Latch.apply", "Latch.report", "Subscription.__init__", "Subscription.on_drop"}
 EXPORTS = {name: getattr(nori_bus, name) for name in nori_bus.__all__}
+# Of these classes of the SDK, only the members named here are promised.
+SDK_MEMBERS = {
+    "ActionSpace": "__init__ names declared kinds of distance nearest",
+    "Address": "host port parse",
+    "Choice": "",
+    "Clip": "name streams has_corrections",
+    "Episode": "robot number run outcome score note task policy checkpoint",
+    "Problem": "line column",
+    "Progress": "__init__",
+    "RecordingWriter": "__init__ messages size_bytes write flush close",
+    "Row": "time_s values task role",
+    "Stream": "feature shape names is_from_calls",
+    "Value": "content line column problem text items entries",
+}
 PACKAGES = ("nori_bus", "adapters/nori_adapters", "bridges/nori_bridges", "foreign/nori_foreign")
 SOURCES = [path.read_text() for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
 ENTRY_POINTS = distribution("nori-bus").entry_points
@@ -47,7 +62,12 @@ def methods_of(cls):
     for name, member in vars(cls).items():
         is_public = not name.startswith("_") or (name == "__init__" and not dataclasses.is_dataclass(cls))
         function = member.fget if isinstance(member, property) else getattr(cls, name, None)
-        if is_public and inspect.isroutine(function) and f"{cls.__name__}.{name}" not in INTERNAL:
+        if (
+            is_public
+            and callable(function)
+            and inspect.isroutine(function)
+            and f"{cls.__name__}.{name}" not in INTERNAL
+        ):
             yield name, function, isinstance(member, property)
 
 
@@ -59,14 +79,24 @@ def fields_of(cls):
     return [name for name in names if f"{cls.__name__}.{name}" not in INTERNAL]
 
 
-def python_lines():
-    for name, value in EXPORTS.items():
-        if not isinstance(value, type):
-            yield name + arguments_of(value)
+def python_lines(exports=EXPORTS):
+    for name, value in exports.items():
+        if not inspect.isclass(value) or typing.get_origin(value):
+            yield name + (arguments_of(value) if inspect.isfunction(value) else "")
             continue
         yield from (f"{name}.{field}" for field in fields_of(value))
         for method, function, is_property in methods_of(value):
             yield f"{name}.{method}{'' if is_property else arguments_of(function)}"
+
+
+def sdk_lines(module):
+    for name in module.__all__:
+        lines = list(python_lines({name: getattr(module, name)}))
+        if name in SDK_MEMBERS:
+            assigned = re.findall(r"\bself\.(\w+)(?=[\w., ]* = )", inspect.getsource(getattr(module, name)))
+            by_member = {re.split(r"\W", line)[1]: line for line in (*(f"{name}.{one}" for one in assigned), *lines)}
+            lines = [by_member[member] for member in SDK_MEMBERS[name].split()] or [name]
+        yield from (re.sub("<function .*? at 0x\\w+>", "...", line) for line in lines)
 
 
 def commands(command=cli, words=("nori-bus",)):
@@ -123,6 +153,7 @@ def variables():
 def surface():
     sections = {
         "Python": python_lines(),
+        **{module.__name__: sdk_lines(module) for module in (sdk, limits, recordings)},
         "pytest": [
             f"nori_node, nori_replay{arguments_of(pytest_plugin._replay)}",
             *(f"gate {field.name}" for field in dataclasses.fields(Gates)),
@@ -175,10 +206,10 @@ def test_the_page_names_all_of_it():
 
 def test_the_examples_import_nothing_private():
     pages = "".join(path.read_text() for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
-    assert re.findall(r"^(?:from|import) nori_(?:bus\.|adapters|bridges).*", pages, re.MULTILINE) == []
+    assert re.findall(r"^(?:from|import) nori_(?:bus\.(?!sdk )|adapters|bridges).*", pages, re.MULTILINE) == []
     for path in (ROOT / "examples").rglob("*.py"):
         modules = {node.module for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)}
-        assert {module for module in modules if module.startswith("nori_")} <= {"nori_bus"}, path
+        assert {module for module in modules if module.startswith("nori_")} <= {"nori_bus", "nori_bus.sdk"}, path
 
 
 def test_no_flag_takes_nan():

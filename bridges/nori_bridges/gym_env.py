@@ -66,7 +66,7 @@ class GymDriver(Driver):
         unmeasured = {joint: kind for joint, kind in kinds if joint not in self._state_names}
         self.velocity_joints = tuple(joint for joint, kind in unmeasured.items() if kind is None)
         self._echoed = [joint for joint, kind in unmeasured.items() if kind == "absolute"]
-        self._angles = declared.angles
+        self._declared = declared
         self.cameras = tuple(self._images())
 
     def observe(self) -> Reading:
@@ -78,10 +78,7 @@ class GymDriver(Driver):
         if self._success is not None:
             return None
         space = self._env.action_space
-        values, middle = np.array([targets[joint] for joint in self.joints]), self._middle()
-        for angle in self._angles:  # to the turn that the environment uses
-            at, turn = angle.columns, angle.form.turn
-            values[at] -= turn * np.round((values[at] - middle[at]) / turn)
+        values = self._declared.nearest([targets[joint] for joint in self.joints], self._middle())
         action = values.reshape(space.shape).clip(space.low, space.high)
         self._action = action.ravel()
         observation, _, has_ended, is_cut_off, info = self._env.step(action.astype(space.dtype))

@@ -119,6 +119,13 @@ class ActionSpace:
             way[..., group.columns] = group.by_row(group.form.way, start, end)
         return way
 
+    def nearest(self, values: ArrayLike, to: Values) -> Values:
+        """The same pose, with each angle that wraps within half a turn of `to`."""
+        near = np.array(values, np.float64)
+        for angle in self.angles:
+            near[angle.columns] -= angle.form.turn * np.round((near - to)[angle.columns] / angle.form.turn)
+        return near
+
     def moved(self, start: Values, way: Values) -> Values:
         """An angle is not wrapped, so that it stays beside `start`."""
         end = start + way
