@@ -1,7 +1,7 @@
 """Which lines go in which chart. Lines share a chart only if they mean the same, in the same units."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -51,14 +51,25 @@ def _joint_charts(tracks: Tracks) -> list[Chart]:
     measured, executed, calibrated = lines(MEASURED) or lines(CALL_STATE), lines(EXECUTED), lines(CALIBRATED)
     model = calibrated or lines(CALL_ACTIONS)
     robot_space = _space(executed, run.action_kinds, run.rotations)
-    policy_space = _space(model, meta.action_kinds, meta.rotations) if meta and not calibrated else robot_space
-    is_in_other_units = bool(meta and not calibrated and units_differ(meta.units, run.units))
-    roles = {"measured": measured, "model": {} if is_in_other_units else model, "executed": executed}
-    spaces = {"measured": ActionSpace([]), "model": policy_space, "executed": robot_space}
-    for role, space in spaces.items():  # a delta or a velocity cannot be held against a position
-        kinds = {name: f" ({kind})" for name, kind in zip(space.names, space.kinds, strict=True) if kind != "absolute"}
-        roles[role] = {name + kinds.get(name, ""): line for name, line in roles[role].items()}
-    turn_charts = [chart for rotation in _rotations(robot_space, policy_space) for chart in _turned(roles, *rotation)]
+    if meta and not calibrated:
+        model_space, is_in_other_units = (
+            _space(model, meta.action_kinds, meta.rotations),
+            units_differ(meta.units, run.units),
+        )
+    else:  # calibrating adds deltas up to positions
+        velocities = {name: kind for name, kind in run.action_kinds.items() if kind == "velocity"}
+        model_space, is_in_other_units = _space(model, velocities, run.rotations), False
+    roles = {
+        "measured": measured,
+        "model": {} if is_in_other_units else _named_by_kind(model, model_space),
+        "executed": _named_by_kind(executed, robot_space),
+    }
+    rotations = {
+        tuple(space.names[column] for column in rotation.columns): rotation
+        for space in (model_space, robot_space)
+        for rotation in space.rotations
+    }
+    turn_charts = [chart for names, rotation in rotations.items() for chart in _turned(roles, rotation, names)]
 
     charts: dict[str, dict[str, Line]] = defaultdict(dict)
     for role, its_lines in roles.items():
@@ -76,18 +87,13 @@ def _space(lines: _Lines, action_kinds: object, rotations: object) -> ActionSpac
     return ActionSpace(list(lines))
 
 
-def _rotations(*spaces: ActionSpace) -> list[tuple[Rotation, list[str]]]:
-    """Those that are positions, each once, with the names of their values."""
-    found = {
-        space.name(rotation): (rotation, [space.names[column] for column in rotation.columns])
-        for space in spaces
-        for rotation in space.rotations
-        if not space.is_delta[rotation.columns[0]]
-    }
-    return list(found.values())
+def _named_by_kind(lines: _Lines, space: ActionSpace) -> _Lines:
+    """A delta or a velocity cannot be held against a position."""
+    kinds = zip(lines, space.kinds, strict=True)
+    return {name if kind == "absolute" else f"{name} ({kind})": lines[name] for name, kind in kinds}
 
 
-def _turned(roles: Mapping[str, _Lines], rotation: Rotation, names: list[str]) -> Iterator[Chart]:
+def _turned(roles: Mapping[str, _Lines], rotation: Rotation, names: Sequence[str]) -> Iterator[Chart]:
     """Rewrites the rotation's lines to go the shortest way: along time, and from the first role to the others.
 
     No one value of a rotation of several shows how far apart two are, so that gets a chart of its own.

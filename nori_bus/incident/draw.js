@@ -12,6 +12,7 @@ const LINE_WIDTHS_PX = { executed: 4.5, model: 1.5, measured: 1.3, plain: 1, poi
 const theme = getComputedStyle(document.documentElement);
 const colour = (name) => theme.getPropertyValue(`--${name}`);
 const eventColour = (event) => (Object.hasOwn(EVENT_COLOURS, event.kind) ? EVENT_COLOURS[event.kind] : "unmarked");
+const isEpisodeBound = (event) => ["episode", "outcome"].includes(event.kind);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 const rounded = (value) => String(Number(value.toPrecision(4)));
 
@@ -144,7 +145,7 @@ function drawTimeline(canvas, timeline, view, cursor_s, origin_s, clock) {
   plot.bands(timeline.episodes, 21, 20, { labelOf, gap: 1 });
   plot.bands(timeline.driving, 44, 20, { labelOf: (band) => band.kind });
   const shown = timeline.events.filter((event) => event.time_s >= view.start_s && event.time_s <= view.end_s);
-  const marked = shown.filter((event) => !["episode", "outcome"].includes(event.kind));
+  const marked = shown.filter((event) => !isEpisodeBound(event));
   marked.forEach((event, at) => {
     const x = plot.x(event.time_s);
     plot.box(eventColour(event), x - 1, event.is_alarm ? 67 : 72, event.is_alarm ? 3 : 2, event.is_alarm ? 20 : 10);

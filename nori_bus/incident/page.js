@@ -3,7 +3,6 @@
 const FOCUS_VIEW_S = 30;
 const SHORTEST_VIEW_S = 0.2;
 const FAR_FRAME_S = 1;
-const ROLE_NAMES = { measured: "measured", model: "model", executed: "executed", plain: "", points: "" };
 
 const byId = (id) => document.getElementById(id);
 const data = JSON.parse(byId("data").textContent);
@@ -80,7 +79,8 @@ function buildFilm(film) {
 function buildEvent(event) {
   event.button = element("button", "", { className: event.is_alarm ? "alarm" : "" }, eventColour(event));
   const text = event.times > 1 ? `${event.text} (${event.times} times)` : event.text;
-  event.button.append(element("time", clock(event.time_s, 1)), element("b", event.kind), text);
+  const kind = isEpisodeBound(event) ? "" : element("b", event.kind);
+  event.button.append(element("time", clock(event.time_s, 1)), kind, text);
   event.button.onclick = () => goToEvent(event);
   return event.button;
 }
@@ -113,15 +113,15 @@ function draw(now_ms) {
       drawChart(chart.canvas, chart, timeline, view, cursor_s, data.origin_local_s);
     }
   }
-  robot.charts.flatMap((chart) => chart.lines).forEach(showValue);
+  for (const chart of robot.charts) for (const line of chart.lines) showValue(line, chart.is_timing ? "" : line.role);
   robot.films.filter((film) => film.figure).forEach(showFrame);
   showEvent(timeline.events[countUpTo(timeline.events, cursor_s, (event) => event.time_s) - 1]);
 }
 
-function showValue({ role, times_s, values, gap_s, readout }) {
+function showValue({ role, times_s, values, gap_s, readout }, name) {
   const at = role === "points" ? countUpTo(times_s, cursor_s) - 1 : nearest(times_s, cursor_s);
-  const isThere = Math.abs(times_s[at] - cursor_s) <= gap_s / (role === "points" ? 1 : 4) && !Number.isNaN(values[at]);
-  readout.textContent = `${ROLE_NAMES[role]} ${isThere ? rounded(values[at]) : "none"}`.trim();
+  const isThere = Math.abs(times_s[at] - cursor_s) <= gap_s / 4 && !Number.isNaN(values[at]);
+  readout.textContent = `${name} ${isThere ? rounded(values[at]) : "none"}`.trim();
 }
 
 function showFrame(film) {

@@ -17,7 +17,7 @@ from nori_bus.incident.frames import read_films
 from nori_bus.incident.numbers import Numbers
 from nori_bus.incident.thinning import Attention
 from nori_bus.incident.timeline import Timeline, timeline_of
-from nori_bus.incident.tracks import Tracks, read_tracks
+from nori_bus.incident.tracks import CALIBRATED, Tracks, read_tracks
 from nori_bus.recording.clock import ClockTime, Moment, shown
 from nori_bus.recording.format import METADATA_NAME
 from nori_bus.recording.reader import Recording, Span
@@ -101,6 +101,10 @@ def _robot(
         remarks.append("Away from events, the charts keep only the highs and lows; narrow it with --from and --to")
     if timeline.events_left_out:
         remarks.append(f"{timeline.events_left_out} lesser events are left out; `nori-bus info --events` lists all")
+    if tracks.dropped:
+        remarks.append(f"The recorder missed {tracks.dropped} messages, so a gap here may not be the robot's")
+    if tracks.meta and not any(source == CALIBRATED for source, *_ in tracks.tables):
+        remarks.append("The model's line is each chunk laid out from its observation, with rows that were never played")
     if not any(act.latency_ms is not None for act in tracks.run.acts):
         remarks.append("This recording holds no latencies")
     return {

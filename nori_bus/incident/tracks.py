@@ -2,7 +2,7 @@
 
 import math
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,12 +10,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nori_bus.recording.container import Packet
-from nori_bus.recording.format import content_of, is_joint_map, is_on
+from nori_bus.recording.format import DROPS_TOPIC, content_of, is_joint_map, is_on
 from nori_bus.recording.reader import Entry, Recording, Span, latency_s
+from nori_bus.recording.robot_topics import parse
 from nori_bus.recording.runs import Run, RunReader, tells_of_run
 from nori_bus.wire.matching import short_joint_name
 from nori_bus.wire.messages import Call, Chunk
 from nori_bus.wire.meta import Meta
+from nori_bus.wire.topics import robot_of
 
 Values = NDArray[np.float64]
 
@@ -58,6 +60,7 @@ class Tracks:
     tables: dict[tuple[str, str, tuple[str, ...]], Table] = field(default_factory=dict)  # by source, session and names
     cameras: dict[str, Camera] = field(default_factory=dict)  # by topic
     meta: Meta | None = None  # of the last call
+    dropped: int = 0  # messages that the recorder missed
 
     def series(self, source: str) -> dict[str, tuple[Values, Values]]:
         """Each value's times and values, by its name. Those that have no names are numbered."""
@@ -89,17 +92,18 @@ class Tracks:
 def read_tracks(recording: Recording, span: Span, patterns: Sequence[str]) -> list[Tracks]:
     """Episodes and events are those of the whole file, since a mark may come long after the span."""
     robots: dict[str, Tracks] = {}
+    dropped: Counter[str] = Counter()
     runs, origin_s = RunReader(), recording.unix_times_s[0]
 
     def tracks_of(topic: str) -> Tracks:
-        robot = topic.partition("/")[0]
+        robot = robot_of(topic)
         return robots.get(robot) or robots.setdefault(robot, Tracks(Run(robot, origin_s)))
 
     def is_wanted(packet: Packet) -> bool:
         """A frame is only noted, which saves decoding it."""
         topic, content, time_s = packet.channel.topic, content_of(packet), packet.time_ns / 1e9 - origin_s
         if not is_on(packet, patterns):
-            return False
+            return topic == DROPS_TOPIC
         if content in ("image", "call_image") and time_s in span:
             camera = tracks_of(topic).cameras.setdefault(topic, Camera(is_from_calls=content == "call_image"))
             camera.times_s.append(time_s)
@@ -108,12 +112,16 @@ def read_tracks(recording: Recording, span: Span, patterns: Sequence[str]) -> li
 
     for entry in recording.entries(wanted=is_wanted):
         runs.add(entry)
-        if entry.time_s in span:
+        if entry.message.topic == DROPS_TOPIC:
+            for topic, count in (parse(entry.message.data, dict[str, int]) or {}).items():
+                dropped[robot_of(topic)] += count
+        elif entry.time_s in span:
             _add(tracks_of(entry.message.topic), entry)
     for run in runs.runs():
         if run.robot in robots:
             robots[run.robot].run = run
-    for tracks in robots.values():
+    for robot, tracks in robots.items():
+        tracks.dropped = dropped[robot]
         if not all(camera.is_from_calls for camera in tracks.cameras.values()):
             tracks.cameras = {topic: camera for topic, camera in tracks.cameras.items() if not camera.is_from_calls}
     return [robots[robot] for robot in sorted(robots)]

@@ -1,7 +1,6 @@
 """Episodes, ticks and events, from every kind of recording."""
 
 import json
-import time
 from itertools import pairwise
 
 import pytest
@@ -13,7 +12,7 @@ from nori_bus.recording.episodes import distinct
 from nori_bus.recording.reader import Entry, Recording
 from nori_bus.recording.runs import RunReader, read_runs
 from tests.support.recordings import START_S, read, run, stream, write
-from tests.support.runs import FIRST_RELEASE_FLIGHT, FIRST_RELEASE_RUN, Script
+from tests.support.runs import FIRST_RELEASE_FLIGHT, FIRST_RELEASE_RUN, Script, in_zone
 
 
 def episodes(*paths):
@@ -25,17 +24,6 @@ def episodes_in(messages):
     for message in messages:
         reader.add(Entry(0.0, message, False))
     return [episode for one in reader.runs() for episode in one.episodes]
-
-
-@pytest.fixture
-def zone(monkeypatch):
-    def choose(name):
-        monkeypatch.setenv("TZ", name)
-        time.tzset()
-
-    yield choose
-    monkeypatch.undo()
-    time.tzset()
 
 
 def test_the_first_release_gives_what_its_robot_logged():
@@ -117,8 +105,8 @@ def test_data_of_another_shape_is_passed_over(tmp_path):
     assert ([episode.outcome for episode in found.episodes], found.bad_marks) == (["success"], 4)
 
 
-def test_info_lists_events_in_local_time(zone):
-    zone("CET-1")
+@in_zone("CET-1")
+def test_info_lists_events_in_local_time():
     lines = run("info", FIRST_RELEASE_RUN, "--events", "--from", "20:31:10", "--to", "19:31:11Z").stdout.splitlines()
     assert [line.split()[1:5:3] for line in lines[1:]] == [["20:31:10.152", "stop"], ["20:31:10.455", "resume"]]
     events = json.loads(run("info", FIRST_RELEASE_RUN, "--events", "--json").stdout)["events"]
@@ -143,15 +131,15 @@ def test_an_event_cannot_steer_the_terminal(tmp_path):
         ("02:30", "2026-10-25 01:20:00Z", 1, "2026-10-25 01:30:00Z"),  # the second 02:30 of that night
     ],
 )
-def test_a_clock_time_is_the_one_in_the_recording_or_nearest_to_it(zone, text, start, hours, expected):
-    zone("CET-1CEST,M3.5.0,M10.5.0/3")
+@in_zone("CET-1CEST,M3.5.0,M10.5.0/3")
+def test_a_clock_time_is_the_one_in_the_recording_or_nearest_to_it(text, start, hours, expected):
     start_s, expected_s = (ClockTime.parse(dated).unix_s(0, 0) for dated in (start, expected))
     assert ClockTime.parse(text).unix_s(start_s, start_s + hours * 3600) == expected_s
 
 
 @pytest.mark.parametrize("is_torn", [False, True])
-def test_cut_takes_clock_times(zone, tmp_path, is_torn):
-    zone("UTC0")  # START_S is 08:00:00
+@in_zone("UTC0")  # START_S is 08:00:00
+def test_cut_takes_clock_times(tmp_path, is_torn):
     path = write(tmp_path / "run.mcap", stream(50))
     path.write_bytes(path.read_bytes()[: -20 if is_torn else None])
     run("cut", path, out := tmp_path / "cut.mcap", "--topic", "*", "--from-s", "08:00:01", "--to-s", "8:00:01.95")
