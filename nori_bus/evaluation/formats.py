@@ -39,7 +39,7 @@ def as_csv(results: Results) -> str:
     writer = csv.writer(out := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
     out.write(",".join(kind.__struct_fields__).replace("interval", "interval_low,interval_high") + "\n")
     for row in rows:
-        cells = []
+        cells: list[object] = []
         for name, value in msgspec.structs.asdict(row).items():
             cells += (value or [None, None]) if name == "interval" else [_spreadsheet(value)]
         writer.writerow(cells)
@@ -48,7 +48,7 @@ def as_csv(results: Results) -> str:
 
 def remarks(results: Results) -> Iterator[str]:
     if unmarked := sum(row.unmarked for row in results.rows):
-        yield f"Unmarked episodes count as neither success nor failure: {unmarked} of them are in no rate."
+        yield f"Unmarked episodes, which are neither successes nor failures and so are in no rate: {unmarked}."
     if assisted := sum(row.assisted_successes for row in results.rows):
         yield f"A person took over in {assisted} of the successes."
     for comparison in results.comparisons:

@@ -155,7 +155,8 @@ function drawTimeline(canvas, timeline, view, cursor_s, origin_s, clock) {
   plot.cursor(cursor_s);
 }
 
-function drawChart(canvas, chart, timeline, view, cursor_s, origin_s) {
+/** The cursor is laid over it by the style sheet, so that moving it redraws no line. */
+function drawChart(canvas, chart, timeline, view, origin_s) {
   const plot = new Plot(canvas, view);
   let [low, high] = chart.is_timing ? [0, 0] : [Infinity, -Infinity];
   const ranges = new Map();
@@ -180,5 +181,4 @@ function drawChart(canvas, chart, timeline, view, cursor_s, origin_s) {
   for (const role of Object.keys(LINE_WIDTHS_PX)) {
     for (const line of chart.lines) if (line.role === role) plot.line(line, ranges.get(line), y);
   }
-  plot.cursor(cursor_s);
 }

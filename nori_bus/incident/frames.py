@@ -71,7 +71,7 @@ class _Encoder:
         picture = PIL.Image.fromarray(image.to_rgb())
         for size in range(self._size, len(_SIZES)):
             side_px, quality = _SIZES[size]
-            picture.thumbnail((side_px, side_px), PIL.Image.Resampling.BILINEAR)
+            picture.thumbnail((side_px, side_px), PIL.Image.Resampling.BILINEAR, reducing_gap=1)
             picture.save(jpeg := io.BytesIO(), "JPEG", quality=quality, optimize=True)
             if jpeg.tell() <= self._max_bytes:
                 break

@@ -105,17 +105,27 @@ function draw(now_ms) {
   byId("play").textContent = playedAt_ms === null ? "Play" : "Pause";
   drawOverview(byId("overview"), timeline, whole, view, cursor_s);
   drawTimeline(byId("timeline"), timeline, view, cursor_s, data.origin_local_s, clock);
-  byId("charts").style.setProperty("--timeline-width", `${byId("timeline").clientWidth}px`);
-  const visible = byId("charts").getBoundingClientRect();
-  for (const chart of robot.charts) {
-    const { top, bottom } = chart.canvas.getBoundingClientRect();
-    if (bottom > visible.top && top < visible.bottom) {
-      drawChart(chart.canvas, chart, timeline, view, cursor_s, data.origin_local_s);
-    }
-  }
+  showCharts();
   for (const chart of robot.charts) for (const line of chart.lines) showValue(line, chart.is_timing ? "" : line.role);
   robot.films.filter((film) => film.figure).forEach(showFrame);
   showEvent(timeline.events[countUpTo(timeline.events, cursor_s, (event) => event.time_s) - 1]);
+}
+
+/** Only those that are in sight, and have changed. */
+function showCharts() {
+  const [list, width_px] = [byId("charts"), byId("timeline").clientWidth];
+  const share = (cursor_s - view.start_s) / viewLength_s();
+  list.style.setProperty("--timeline-width", `${width_px}px`);
+  list.style.setProperty("--cursor-x", `${share < 0 || share > 1 ? -9 : LEFT_PX + share * (width_px - LEFT_PX)}px`);
+  const look = [view.start_s, view.end_s, width_px, devicePixelRatio, colour("ink")].join();
+  const visible = list.getBoundingClientRect();
+  for (const chart of robot.charts) {
+    const { top, bottom } = chart.canvas.getBoundingClientRect();
+    if (bottom > visible.top && top < visible.bottom && chart.canvas.dataset.look !== look) {
+      drawChart(chart.canvas, chart, robot.timeline, view, data.origin_local_s);
+      chart.canvas.dataset.look = look;
+    }
+  }
 }
 
 function showValue({ role, times_s, values, gap_s, readout }, name) {

@@ -41,6 +41,7 @@ def render(recording: Recording, span: Span, patterns: Sequence[str], at: Moment
     attention = {
         tracks.run.robot: _attention(timeline, focus_s) for tracks, timeline in zip(robots, timelines, strict=True)
     }
+    remarks = _remarks(recording)  # the second pass decodes less, and so finds fewer faults
     films = read_films(recording, robots, attention)
     start = datetime.fromtimestamp(origin_s + start_s).astimezone()
     numbers = Numbers()
@@ -51,7 +52,7 @@ def render(recording: Recording, span: Span, patterns: Sequence[str], at: Moment
         "start_s": start_s,
         "end_s": max(end_s, start_s + 0.1),
         "focus_s": focus_s,
-        "remarks": _remarks(recording),
+        "remarks": remarks,
         "robots": [
             {
                 **_robot(tracks, timeline, attention[tracks.run.robot], numbers, MAX_POINTS // len(robots)),

@@ -65,11 +65,12 @@ class Tracks:
     def series(self, source: str) -> dict[str, tuple[Values, Values]]:
         """Each value's times and values, by its name. Those that have no names are numbered."""
         parts: dict[str, list[tuple[Values, NDArray[np.float32]]]] = defaultdict(list)
+        has_sessions = len({session for its_source, session, _ in self.tables if its_source == source}) > 1
         for (its_source, session, names), table in self.tables.items():
             if its_source == source:
                 times_s, rows = table.arrays()
                 for column, name in enumerate(self._named(names)):
-                    parts[f"{session}{name}"].append((times_s, rows[:, column]))
+                    parts[f"{session}: {name}" if has_sessions and session else name].append((times_s, rows[:, column]))
         series = {}
         for name, found in parts.items():
             times_s, values = (np.concatenate(arrays, dtype=np.float64) for arrays in zip(*found, strict=True))
@@ -134,7 +135,7 @@ def _add(tracks: Tracks, entry: Entry) -> None:
         tracks.table(MEASURED, state.names or [""] * len(state.values)).add(time_s, state.values.tolist())
     elif name.startswith(EXECUTED) and isinstance(message.data, dict) and is_joint_map(message.data):
         source, _, arm = name.rpartition("/") if name.count("/") == 2 else (name, "", "")
-        session = f"{arm}: " if arm and source == MODEL else ""  # each arm's policy has the same names
+        session = arm if source == MODEL else ""  # each arm's policy has the same names
         tracks.table(source, list(message.data), session).add(time_s, list(message.data.values()))
     elif message.call and message.call.chunk:
         _add_act(tracks, time_s - latency_s(message.call.chunk), message.call.request, message.call.chunk)
@@ -143,7 +144,7 @@ def _add(tracks: Tracks, entry: Entry) -> None:
 def _add_act(tracks: Tracks, observed_s: float, call: Call, chunk: Chunk) -> None:
     """A chunk's rows are laid out from its observation, up to the next chunk's."""
     meta = tracks.meta = chunk.meta
-    session, width = f"{call.session}: " if call.session else "", chunk.actions.shape[1]
+    session, width = call.session, chunk.actions.shape[1]
     if call.state and len(values := call.state.values):
         tracks.table(CALL_STATE, call.state.names or [""] * len(values), session).add(observed_s, values.tolist())
     table = tracks.table(CALL_ACTIONS, meta.joints or [str(column) for column in range(width)], session)

@@ -216,8 +216,9 @@ def _episode(run: Run, sender: str, number: int, ticks: Sequence[Stretch], marks
     start_s, end_s = bounds
     said = marks.report if marks else EpisodeReport(number)
     events, acts = _between(run.events, start_s, end_s), _between(run.acts, start_s, end_s)
-    if not acts and not said.policy:  # a failure with no chunk must not drop out of its policy's rate
-        acts = _between(run.acts, -math.inf, start_s)[-1:] or run.acts[:1]
+    if not acts and not said.checkpoint:  # a failure with no chunk must not drop out of its checkpoint's rate
+        its_acts = [act for act in run.acts if not said.policy or act.policy == said.policy]
+        acts = _between(its_acts, -math.inf, start_s)[-1:] or its_acts[:1]
     kinds = [event.kind for event in events]
     starved = sum(stretch.ticks for stretch in ticks if stretch.start_s <= end_s and run.is_starved(stretch))
     return Episode(

@@ -46,7 +46,7 @@ def test_the_first_releases_files():
     counts = [row[name] for name in ("episodes", "successes", "failures", "unmarked", "starved_ticks", "interval")]
     assert counts == [3, 1, 0, 2, 16, [0.207, 1.0]]
     said = run("results", FIRST_RELEASE_RUN).stdout
-    assert "sha256:7c82e25d1903  reach the dot" in said and "2 of them are in no rate" in said
+    assert "sha256:7c82e25d1903  reach the dot" in said and "are in no rate: 2." in said
     (row,) = results(FIRST_RELEASE_FLIGHT)["rows"]
     assert (row["unmarked"], row["success_rate"], row["interval"]) == (2, None, None)
 
@@ -76,6 +76,16 @@ def test_a_failure_before_any_chunk_stays_in_its_checkpoints_row(tmp_path):
     script.episode(True).episode(False)
     (row,) = results(script.write(tmp_path / "run.mcap"))["rows"]
     assert (row["checkpoint"], row["episodes"], row["successes"]) == ("1", 3, 1)
+
+
+def test_a_blind_trial_that_fails_before_any_chunk_stays_in_the_comparison(tmp_path):
+    script = Script()
+    for policy in ("old", "new"):
+        script.say("chunks", {"policy": policy, "checkpoint": f"{policy}-1"})
+    blind([(True, False)], script=script)
+    blind([(True, False)], script=script, checkpoint=None)
+    (found,) = results(script.write(tmp_path / "run.mcap"))["comparisons"]
+    assert (found["checkpoints"], found["blocks"]) == (["new-1", "old-1"], 2)
 
 
 @pytest.mark.parametrize(

@@ -68,10 +68,8 @@ def test_the_first_releases_files(tmp_path, path):
 def test_a_file_of_calls_alone_shows_what_the_model_saw(tmp_path):
     run("cut", SAMPLE, calls := tmp_path / "calls.mcap")
     report = Report(calls, tmp_path)
-    assert list(report.charts["elbow"]) == ["measured", "model"]
-    assert [(film["name"], bool(film["jpegs"])) for film in report.robot["films"]] == [
-        ("top (as the model saw it)", True)
-    ]
+    assert list(report.charts["gripper"]) == ["measured", "model"]
+    assert {film["name"]: len(film["jpegs"]) for film in report.robot["films"]}["wrist (as the model saw it)"] == 3
 
 
 def test_at_opens_on_the_first_alarm_of_that_minute_and_refuses_another_time(tmp_path):
