@@ -3,6 +3,7 @@
 ANY_PYTHON := "3.12 3.13 3.11 3.10 3.14"
 LEROBOT_PYTHON := "3.12 3.13"
 BIN := .venv/bin
+ROS_ENV := $(if $(filter Linux-x86_64,$(shell uname -s)-$(shell uname -m)),.venv-ros/.installed)
 PIN := $(BIN)/uv pip compile pyproject.toml --quiet --universal --no-header --no-annotate
 
 .PHONY: demo demo-lerobot test test-slow lint bench soak env constraints
@@ -16,7 +17,7 @@ demo-lerobot: out/act/model.safetensors
 test: env
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
-test-slow: env
+test-slow: env $(ROS_ENV)
 	$(BIN)/python -m pytest -m slow $(ARGS)
 
 lint: .venv/.installed
@@ -25,7 +26,7 @@ lint: .venv/.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: env
+bench: env $(ROS_ENV)
 	$(BIN)/python -m benchmarks $(ARGS)
 
 soak: env
@@ -53,4 +54,10 @@ out/act/model.safetensors: | .venv/.installed
 # The real openpi client needs numpy below 2.
 .venv-openpi/.installed: tests/openpi-requirements.txt
 	@scripts/make_env.sh .venv-openpi "3.12 3.11 3.10" --requirement tests/openpi-requirements.txt
+	@touch $@
+
+# As on a robot: ROS's Python, which is 3.10 on Humble, with nori-bus and none of its extras.
+.venv-ros/.installed: pyproject.toml constraints/demo.txt tests/ros-requirements.txt
+	@scripts/make_env.sh .venv-ros "3.10 3.12" --constraint constraints/demo.txt --requirement tests/ros-requirements.txt \
+		--editable .
 	@touch $@

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, NamedTuple, TypeVar
 
 from nori_bus.errors import BusError, needs_extra, printable
+from nori_bus.recording.refusals import refusal
 
 with needs_extra("record"):
     import lz4.frame  # type: ignore[import-untyped]
@@ -119,7 +120,7 @@ class Container:
     def _open(self) -> Iterator[IO[bytes]]:
         try:
             if self.path.exists() and not self.path.is_file():
-                raise BusError("bad_input", f"{self.name} is not a file")
+                raise refusal(self.path, "is not a file")
             with self.path.open("rb") as file:
                 yield file
         except OSError as error:
@@ -127,7 +128,7 @@ class Container:
 
     def _read_header(self, file: IO[bytes]) -> records.Header:
         if not MCAP0_MAGIC.startswith(file.read(len(MCAP0_MAGIC))):
-            raise BusError("bad_input", f"{self.name} is not an MCAP file")
+            raise refusal(self.path, "is not an MCAP file")
         with suppress(*_UNREADABLE, StopIteration):
             opcode, body, missing_bytes = next(_walk(file))
             if opcode == Opcode.HEADER and not missing_bytes:

@@ -25,6 +25,7 @@ VERSION = 1
 PROFILE_PREFIX = "x-nori-bus/"
 PROFILE = f"{PROFILE_PREFIX}{VERSION}"
 METADATA_NAME = "nori-bus"
+IMPORTED_NOTE = "imported from"  # in that record
 DROPS_TOPIC = ".recorder/dropped"  # no robot's name starts with a dot
 
 Content = Literal["image", "depth", "state", "data", "call", "call_image", "call_depth"]

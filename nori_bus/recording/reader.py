@@ -10,7 +10,8 @@ from typing import NamedTuple
 from nori_bus.errors import BusError, printable
 from nori_bus.recording.clock import ClockTime, Moment
 from nori_bus.recording.container import Container, Packet
-from nori_bus.recording.format import PROFILE, PROFILE_PREFIX, VERSION, Decoder
+from nori_bus.recording.format import METADATA_NAME, PROFILE, PROFILE_PREFIX, VERSION, Decoder
+from nori_bus.recording.refusals import refusal
 from nori_bus.wire.messages import Chunk, Message
 from nori_bus.wire.sensors import reading_bytes
 
@@ -52,7 +53,7 @@ class Recording:
         self.name = self.container.name
         self._on_progress = on_progress
         if not (profile := self.container.profile).startswith(PROFILE_PREFIX):
-            raise BusError("bad_input", f"{self.name} is an MCAP file, but nori-bus did not record it")
+            raise refusal(path, "is an MCAP file, but nori-bus did not record it", profile)
         if profile != PROFILE:
             found = printable(profile.removeprefix(PROFILE_PREFIX), 40)
             raise BusError("unsupported", f"{self.name} has format {found}, and this nori-bus reads {VERSION}: upgrade")
@@ -73,6 +74,11 @@ class Recording:
 
     def span(self, start: Moment | None, end: Moment | None) -> Span:
         return Span(*(None if moment is None else self.time_s(moment) for moment in (start, end)))
+
+    def first_notes(self) -> dict[str, str]:
+        """What its writer said of it before any message."""
+        next(self.container.packets(), None)
+        return self.container.metadata.get(METADATA_NAME, {})
 
     def packets(self, span: Span = WHOLE) -> Iterator[tuple[float, Packet]]:
         """Each with its time since the first."""

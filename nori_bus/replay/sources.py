@@ -11,8 +11,9 @@ from msgspec.structs import replace
 
 from nori_bus.errors import BusError, printable
 from nori_bus.recording.container import Packet
-from nori_bus.recording.format import is_call, is_on
+from nori_bus.recording.format import IMPORTED_NOTE, is_call, is_on
 from nori_bus.recording.reader import WHOLE, Entry, OnProgress, Recording, Span, latency_s
+from nori_bus.recording.refusals import refusal
 from nori_bus.wire.arrays import Floats
 from nori_bus.wire.messages import Call, CallRecord, Chunk, State
 from nori_bus.wire.meta import Meta
@@ -131,8 +132,12 @@ def open_source(location: str, selection: Selection, on_progress: OnProgress = l
     elif Path(location).is_dir():
         classes = (entry_point.load() for entry_point in offered)
         if (found := next((known for known in classes if known.recognises(Path(location))), None)) is None:
-            raise BusError("bad_input", f"{printable(location)} is a folder, and holds no dataset of a known kind")
+            raise refusal(Path(location), "is a folder, and holds no dataset of a known kind")
         source_class = found
+    elif IMPORTED_NOTE in Recording(Path(location)).first_notes():
+        from nori_bus.replay.demonstration import Demonstration
+
+        source_class = Demonstration
     return source_class(location, selection, on_progress)
 
 

@@ -184,6 +184,7 @@ def _connected(hardware: Hardware) -> Iterator[_Torque]:
         except Glitch as glitch:
             log.error("%s", glitch)
             torque.may_be_released = False
+        torque.may_be_released &= hardware.driver.releases_torque
         if is_connected and hardware.driver.is_real and torque.may_be_released:
             log.info("the robot is at rest, and torque is released")
         elif is_connected and hardware.driver.is_real:

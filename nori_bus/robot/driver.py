@@ -46,6 +46,7 @@ class Driver:
     robot_type: str | None = None  # for exported datasets: LeRobot merges only those of one type
     rate_hz: float = 30.0  # the default of --rate-hz
     is_real: bool = True  # real hardware needs a profile, and waits for Enter or --start
+    releases_torque: bool = True  # False if `close` cannot, so that the operator is not told that it did
     profile: str | Mapping[str, object] | None = None  # the default of --profile: a name, a path, or a file's fields
 
     def connect(self) -> None:

@@ -28,11 +28,11 @@ class Child(AbstractContextManager):
     """A command that runs beside the test, until it is told to end. `log` is its stdout and stderr together."""
 
     def __init__(self, program, *arguments, cwd=ROOT, env=None, stdin=subprocess.DEVNULL):
-        """`program` is one of this environment's scripts."""
+        """`program` is one of this environment's scripts, or a whole path."""
         self._file, self._last_log = tempfile.TemporaryFile(), None  # noqa: SIM115
         variables = {**os.environ, "PYTHONPATH": ROOT, "HF_HUB_OFFLINE": 1, "SDL_VIDEODRIVER": "dummy", **(env or {})}
         self.process = subprocess.Popen(
-            [Path(sys.executable).with_name(program), *map(str, arguments)],
+            [Path(sys.executable).parent / program, *map(str, arguments)],
             stdin=stdin,
             stdout=self._file,
             stderr=self._file,

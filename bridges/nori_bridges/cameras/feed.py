@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import zmq
 
-from nori_bridges.cameras.clock import ForeignClock
 from nori_bridges.cameras.formats import Format, Frame
+from nori_bridges.serving.foreign_clock import ForeignClock
 from nori_bus import BusError, printable
 from nori_bus.sdk import Address, Throttle, ZmqDialler, is_loopback
 from nori_bus.sdk.limits import MAX_FRAME_BYTES

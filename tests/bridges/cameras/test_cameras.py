@@ -12,9 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nori_bridges.cameras import formats
-from nori_bridges.cameras.clock import ForeignClock
 from nori_bridges.cameras.feed import Feed
 from nori_bridges.cameras.relay import Relay
+from nori_bridges.serving.foreign_clock import ForeignClock
 from nori_bus import BusError, Image
 from nori_bus.wire.addresses import Address
 from tests.support.adapters import Script
