@@ -26,6 +26,7 @@ from nori_bus.robot.control.source import Glitch
 from nori_bus.robot.control.tick import Listener, Tick
 from nori_bus.robot.controls import Controls
 from nori_bus.robot.driver import Driver, build_driver, space_of
+from nori_bus.robot.lockstep import LockstepClient, LockstepNodes, lockstep_clock
 from nori_bus.robot.operator import preview
 from nori_bus.robot.operator.console import Console
 from nori_bus.robot.operator.episodes import Episodes
@@ -223,10 +224,12 @@ def _opened(settings: Settings, playback: Playback) -> Iterator[_Opened]:
     driver = build_driver(settings.driver, settings.driver_settings, settings.flags)
     teleop = settings.teleop
     teleoperator = build_teleoperator(teleop, settings.teleop_settings, settings.teleop_flags) if teleop else None
-    hardware, console = Hardware(driver, settings.driver_timeout_s), Console()
+    clock = lockstep_clock(driver)
+    client_type, nodes_type = (LockstepClient, LockstepNodes) if clock else (Client, Nodes)
+    hardware, console = Hardware(driver, settings.driver_timeout_s, clock), Console()
     with ExitStack() as stack:
         clients = [
-            stack.enter_context(Client(address, settings.keys, settings.robot, insecure=settings.insecure))
+            stack.enter_context(client_type(address, settings.keys, settings.robot, insecure=settings.insecure))
             for address in settings.addresses
         ]
         outputs = stack.enter_context(ExitStack())  # what a hung driver must not keep from closing
@@ -240,7 +243,7 @@ def _opened(settings: Settings, playback: Playback) -> Iterator[_Opened]:
             stack.enter_context(connected(teleoperator, driver))
             device = Device(teleoperator, driver, limits, hardware.clock)
             stack.enter_context(device.running(playback.rate_hz))
-        nodes = outputs.enter_context(closing(Nodes(clients)))
+        nodes = outputs.enter_context(closing(nodes_type(clients)))
         driver.attach(controls := Controls(nodes.latch))
         signals.enter_context(console.attached(nodes.latch))
         outputs.callback(console.restore_terminal)

@@ -4,10 +4,9 @@ import logging
 import math
 from dataclasses import dataclass
 
-from nori_bus.errors import BusError, listing, needs_extra
+import mujoco
 
-with needs_extra("mujoco"):
-    import mujoco
+from nori_bus.errors import BusError, listing
 
 log = logging.getLogger(__name__)
 

@@ -1,25 +1,16 @@
 """Pictures and depth of a snapshot, with no window. A `Renderer` belongs to the thread that made it."""
 
 import copy
-import os
 import re
-import sys
-import warnings
-from contextlib import suppress
-from importlib import import_module
-from importlib.util import find_spec
-from typing import Any
 
+import mujoco
 import numpy as np
 
-from nori_bus.errors import BusError, needs_extra, printable
+from nori_bus.sim.physics.opengl import starting_opengl
 from nori_bus.sim.physics.world import SNAPSHOT, Snapshot
 from nori_bus.wire.depth import Millimetres
 from nori_bus.wire.images import Pixels
 from nori_bus.wire.limits import MAX_NAME_CHARS
-
-with needs_extra("mujoco"):
-    import mujoco
 
 _MAX_SHAPES = 10_000
 _MAX_MM = np.iinfo(np.uint16).max
@@ -40,7 +31,10 @@ class Renderer:
             for flag in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):
                 self._scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{flag}")] = False
             show_collision_shapes(model, self._options)
-        self._opengl, self._context = _open_opengl(model, height, width)
+        with starting_opengl() as context_type:
+            self._opengl = context_type(width, height)
+            self._opengl.make_current()
+            self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         self._context.readDepthMap = mujoco.mjtDepthMap.mjDEPTH_ZEROFAR  # the more precise of the two
 
@@ -84,31 +78,3 @@ def camera_names(model: mujoco.MjModel) -> list[str]:
     names = [re.sub(r"^[.-]|[^\w.-]", "_", model.camera(at).name, flags=re.ASCII) for at in range(model.ncam)]
     names = [name[:MAX_NAME_CHARS] for name in names]
     return [name if name and name not in names[:at] else f"camera{at}" for at, name in enumerate(names)]
-
-
-def _open_opengl(model: mujoco.MjModel, height: int, width: int) -> tuple[Any, mujoco.MjrContext]:
-    """MuJoCo's default on Linux needs a display, and EGL does not."""
-    if find_spec("triton"):  # it comes with torch, and crashes the process if it is loaded after Mesa's LLVM
-        with suppress(ImportError):
-            import_module("triton")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # GLFW warns before it fails
-            if sys.platform == "linux" and not os.environ.get("MUJOCO_GL"):
-                from mujoco.egl import GLContext
-            else:
-                from mujoco import GLContext
-            opengl = GLContext(width, height)
-            opengl.make_current()
-            return opengl, mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
-    except Exception as error:  # each backend fails in a way of its own
-        raise no_opengl() from error
-
-
-def no_opengl() -> BusError:
-    backend = printable(os.environ.get("MUJOCO_GL", ""))
-    remedy = "install your graphics driver"
-    if sys.platform == "linux":
-        remedy = "on Debian or Ubuntu, run `sudo apt install libegl1 libegl-mesa0 libgl1-mesa-dri`"
-    unset = f"unset MUJOCO_GL={backend}, or " if backend else ""
-    return BusError("missing_extra", f"MuJoCo's cameras need OpenGL, which did not start: {unset}{remedy}")

@@ -4,14 +4,12 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
-from nori_bus.errors import BusError, needs_extra, printable, suggestion
+from nori_bus.errors import BusError, printable, suggestion
 from nori_bus.sim.physics.actuators import find_servos
-
-with needs_extra("mujoco"):
-    import mujoco
 
 Snapshot = NDArray[np.float64]
 SNAPSHOT = mujoco.mjtState.mjSTATE_QPOS | mujoco.mjtState.mjSTATE_MOCAP_POS | mujoco.mjtState.mjSTATE_MOCAP_QUAT

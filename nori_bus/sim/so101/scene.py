@@ -40,7 +40,7 @@ def build_scene(*, has_conveyor: bool) -> mujoco.MjModel:
     spec.camera("wrist_cam").name = "wrist"
     world = spec.worldbody
     world.add_camera(name=CAMERA, pos=CAMERA_XYZ_M, xyaxes=(0, 1, 0, -0.56, 0, 0.83), fovy=42)
-    world.add_camera(name="side", pos=(0.62, -0.36, 0.4), xyaxes=(0.56, 0.83, 0, -0.4, 0.27, 0.87), fovy=36)
+    world.add_camera(name="side", pos=(0.63, -0.37, 0.435), xyaxes=(0.56, 0.83, 0, -0.4, 0.27, 0.87), fovy=36)
     world.add_light(pos=(0.5, 0.3, 1), dir=(-0.35, -0.3, -1), diffuse=(0.45,) * 3, specular=(0,) * 3)
     spec.visual.headlight.ambient, spec.visual.headlight.diffuse = (0.4,) * 3, (0.3,) * 3
     spec.visual.headlight.specular = (0,) * 3
