@@ -125,7 +125,7 @@ class Node:
             self._doorbell.close()
 
     def _follow(self, plan: Plan, names: list[str]) -> None:
-        self._post(partial(self._service.swaps.follow, plan, names))
+        self._post(partial(self._service.follow, plan, names))
 
     def _on_loop(self, work: Callable[[], Value]) -> Future[Value]:
         done: Future[Value] = Future()

@@ -4,13 +4,13 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import Callable
-from typing import NoReturn
+from collections.abc import Callable, Collection
+from functools import partial
 
 import msgspec
 from msgspec.structs import replace
 
-from nori_bus.errors import BusError, printable
+from nori_bus.errors import BusError
 from nori_bus.keys.access import ANYONE, Identity, Right
 from nori_bus.node.orders import Delivery
 from nori_bus.node.policies.open_call import OpenCall
@@ -24,10 +24,8 @@ from nori_bus.node.policies.version import Version
 from nori_bus.node.telemetry.meter import Meter
 from nori_bus.node.telemetry.records import CallRecords
 from nori_bus.node.telemetry.statistics import statistics
-from nori_bus.node.topics.exchange import Exchange
-from nori_bus.node.topics.prefetch import Prefetcher
-from nori_bus.node.topics.senders import UPSTREAM, Senders
-from nori_bus.node.topics.store import Store
+from nori_bus.node.topics.hub import Hub
+from nori_bus.node.topics.senders import UPSTREAM
 from nori_bus.node.transport.admission import OnLoop
 from nori_bus.node.transport.sockets import REVOKED, Peer, Transport
 from nori_bus.process.throttle import Throttle
@@ -38,7 +36,6 @@ from nori_bus.wire.sensors import sensor_of
 log = logging.getLogger(__name__)
 
 _DROP_LOG_INTERVAL_S = 5.0
-_RESET_FORGETS_AFTER_S = 2.0  # or once it is stale, if that is later
 
 
 class Service:
@@ -47,17 +44,17 @@ class Service:
     ) -> None:
         self._node_id = secrets.token_hex(8)
         self._transport = transport
-        self._store = Store()
-        self._senders = Senders(self._store, transport.open_connections)
-        self._prefetcher = Prefetcher()
-        self._exchange = Exchange(transport)
         self._orders = Delivery(transport)
         self._meter = Meter(time.monotonic())
+        self._topics = Hub(transport, self._meter)
+        self._senders, self._exchange = self._topics.senders, self._topics.exchange
         self._records = CallRecords(self._exchange)
         self._router = Router(plan.default, self._senders, transport.open_connections)
         self._shadows = Shadows(self._router, self._records.add_shadows)
-        self._policies = Registry(self._router, self._shadows, transport, self._store, on_loop, self._after_answer)
-        self.swaps = Swaps(self._policies, read_lineup, on_loop)
+        self._policies = Registry(
+            self._router, self._shadows, transport, self._topics.store, on_loop, self._after_answer
+        )
+        self._swaps = Swaps(self._policies, read_lineup, on_loop)
         for name, recipe in plan.recipes.items():
             self._policies.add(name, recipe, in_node=is_lone)
         self._policies.settle()
@@ -102,18 +99,18 @@ class Service:
         self._orders.settle(now_s)
 
     def tidy(self, now_s: float) -> None:
-        self._senders.forget_silent(now_s)
-        self._exchange.drop_lapsed(now_s)
+        self._topics.tidy(now_s)
         self._orders.drop_lapsed(now_s)
-        self._store.forget_departed_robots(now_s)
         self._meter.forget_departed_robots(now_s)
-        self._prefetcher.forget_idle_topics(now_s)
-        self._policies.tidy({*self._meter.robots, *(call.session.robot for call in self._policies.open_calls)}, now_s)
+        self._policies.tidy(self._meter.robots, now_s)
 
     def take(self, message: m.Message) -> None:
         """A topic message from another node."""
-        topics.check_published(message)
-        self._accept(message, UPSTREAM, codec.size_bytes(codec.encode(message)), time.monotonic())
+        size_bytes = codec.size_bytes(codec.encode(message))
+        self._topics.accept(ANYONE, message, UPSTREAM, size_bytes, self._policies, time.monotonic())
+
+    def follow(self, plan: Plan, settled: Collection[str]) -> None:
+        self._swaps.follow(plan, settled)
 
     def statistics(self, reader: Identity = ANYONE) -> m.Statistics:
         return statistics(reader, self._policies, self._shadows, self._meter, self._orders, time.monotonic())
@@ -156,7 +153,7 @@ class Service:
             case m.Reset():
                 return self._reset(peer, identity, message, now_s)
             case m.Swap():
-                self._swap(peer, identity, message)
+                self._swaps.begin(identity, message, partial(self._transport.send, peer))
             case m.Subscribe():
                 self._exchange.subscribe(peer, identity, message, now_s)
                 return m.Done(id=message.id)
@@ -173,39 +170,14 @@ class Service:
     def _publish(self, peer: Peer, identity: Identity, message: m.Message, size_bytes: int, now_s: float) -> None:
         if message.ack:
             self._transport.send(peer, m.Ack())  # it says "arrived", so a refused message gets one too
-        topics.check_published(message)
-        identity.require("publish for", robot := topics.robot_of(message.topic))
-        if message.data is not None:
-            codec.encode(message)  # what cannot be passed on is refused here, where its sender hears of it
-        self._accept(message, peer.connection, size_bytes, now_s)
+        self._topics.accept(identity, message, peer.connection, size_bytes, self._policies, now_s)
         if sensor_of(message):
-            self._orders.book.note_presence(robot, now_s)
-
-    def _accept(self, message: m.Message, connection: int, size_bytes: int, now_s: float) -> None:
-        robot = topics.robot_of(message.topic)
-        if sensor_of(message):
-            if refusal := self._senders.hear_message(message, connection, now_s):
-                self._refuse_sender(robot, message.sender, refusal, now_s)
-            if message.image:
-                has_time = self._policies.could_use_pixels
-                message.image = self._prefetcher.on_arrival(message.topic, message.image, now_s, has_time=has_time)
-            self._store.put(message, size_bytes, now_s)
-            self._policies.on_published(robot, now_s)
-        self._meter.count_message(robot, message, size_bytes, now_s)
-        self._exchange.publish(message, size_bytes)
-
-    def _refuse_sender(self, robot: str, sender: str, refusal: BusError, now_s: float) -> NoReturn:
-        self._policies.refuse(
-            lambda call: refusal if (call.session.robot, call.request.sender) == (robot, sender) else None
-        )
-        if self._drop_log.allows(now_s, robot):
-            log.warning("refused a second sender: %s", refusal.message)
-        raise refusal
+            self._orders.note_presence(topics.robot_of(message.topic), now_s)
 
     def _call(self, peer: Peer, identity: Identity, request: m.Call, size_bytes: int, now_s: float) -> None:
         call = OpenCall(peer, _session(peer, identity, request), request, size_bytes, now_s)
         if request.ability == "act" and identity.role == "robot":
-            self._orders.book.note_presence(call.session.robot, now_s)
+            self._orders.note_presence(call.session.robot, now_s)
         if request.options:
             codec.encode(m.Part(data=request.options))  # as with topic data: it is passed on in the call's record
         refusal = self._senders.hear_call(call.session.robot, request.sender, now_s) or self._if_stopped(call)
@@ -214,7 +186,7 @@ class Service:
     def _after_answer(
         self, version: Version, call: OpenCall, answer: m.Chunk | m.Result | m.Failure, now_s: float
     ) -> None:
-        self._prefetcher.note_call(list(filter(self._store.holds, call.wanted.cameras.values())), call.arrived_s)
+        self._topics.note_call(call.wanted.cameras.values(), call.arrived_s)
         self._meter.count_call(call.session.robot, answer, call.arrived_s, now_s)
         self._records.add(version, call, answer, now_s)
 
@@ -222,29 +194,15 @@ class Service:
         session = _session(peer, identity, request)
         if refusal := self._senders.hear_call(session.robot, request.sender, now_s):
             raise refusal
-        cancelled = BusError("cancelled", "the session was reset")
-        self._policies.refuse(lambda call: cancelled if call.session == session else None, request.policy)
+        self._policies.cancel(session, request.policy)
         if identity.may("publish for", session.robot):
-            ages_s = (policy.current.settings.max_age_s for policy in self._router.policies.values())
-            self._store.forget_silent_topics(session.robot, now_s - max(_RESET_FORGETS_AFTER_S, *ages_s))
+            self._topics.note_reset(session.robot, self._policies.max_age_s, now_s)
         if version := self._router.reset(identity, session, peer, request, now_s):
             return m.Done(id=request.id, node=self._node_id, version=version.number, meta=version.meta)
         return m.Done(id=request.id)
 
-    def _swap(self, peer: Peer, identity: Identity, request: m.Swap) -> None:
-        def answer(outcome: list[m.Change] | BusError) -> None:
-            if isinstance(outcome, BusError):
-                self._transport.send(peer, m.Failure.of(outcome, request.id))
-            else:
-                self._transport.send(peer, m.Swapped(id=request.id, changes=outcome))
-
-        if identity.role != "admin":
-            raise BusError("forbidden", f"only an admin may {request.action}, and {identity.name} is a {identity.role}")
-        log.info("%s asks for a %s of %s", identity.name, request.action, printable(request.policy) or "every policy")
-        self.swaps.begin(request, answer)
-
     def _if_stopped(self, call: OpenCall) -> BusError | None:
-        return self._orders.book.refusal(call.session.robot) if call.request.ability == "act" else None
+        return self._orders.refusal(call.session.robot) if call.request.ability == "act" else None
 
     def _describe(self, identity: Identity, request: m.Describe) -> m.Description:
         version = self._router.find(identity, request.policy).current

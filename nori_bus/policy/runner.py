@@ -41,7 +41,7 @@ class Runner:
     def __init__(self, adapter: Adapter) -> None:
         self.adapter = adapter
         self.meta = adapter.meta
-        self.health = Health(self._probe, runs_alone=adapter.concurrency <= 1)
+        self._health = Health(self._probe, runs_alone=adapter.concurrency <= 1)
         self._warned_of_range = self._warmed_to_a_chunk = False
 
     @property
@@ -93,6 +93,10 @@ class Runner:
             timing = Timing(queue_ms=0.0, decode_ms=decode_ms, compute_ms=compute_ms, batch_size=len(observations))
             outcomes.append(item if isinstance(item, BusError) else _attempt(self._answer, item, next(outputs), timing))
         return outcomes
+
+    def judge(self, outcomes: Sequence[Chunk | Result | BusError]) -> BusError | None:
+        """Call it on the model's thread, after each batch. Returns what the model has failed for good with."""
+        return self._health.judge(outcomes)
 
     def _warm_up_others(self, call: Call, chunk: Chunk | None) -> None:
         meta, continuation = self.meta, None

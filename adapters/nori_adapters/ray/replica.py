@@ -164,7 +164,7 @@ class Replica:
         self._progress_s[thread] = time.monotonic()
         try:
             outcomes = self._runner.run_batch(calls, note_part)
-            if fatal := self._runner.health.judge(outcomes):
+            if fatal := self._runner.judge(outcomes):
                 _leave(f"the model has failed for good: {fatal.message}")
             return outcomes
         finally:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from nori_bus.errors import listing
+from nori_bus.errors import BusError, listing
 from nori_bus.keys.access import Identity
 from nori_bus.node.orders.book import PRESENT_FOR_S, OrderBook
 from nori_bus.node.transport.sockets import Peer, Transport
@@ -47,6 +47,12 @@ class Delivery:
     @property
     def next_due_s(self) -> float:
         return min((awaited.deadline_s for awaited in self._awaited), default=math.inf)
+
+    def note_presence(self, robot: str, now_s: float) -> None:
+        self.book.note_presence(robot, now_s)
+
+    def refusal(self, robot: str) -> BusError | None:
+        return self.book.refusal(robot)
 
     def issue(self, peer: Peer, identity: Identity, command: Command, now_s: float) -> None:
         revisions = self.book.command(identity, command, now_s)

@@ -3,7 +3,7 @@
 import logging
 import secrets
 import time
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from nori_bus.errors import BusError
@@ -11,6 +11,7 @@ from nori_bus.node.policies.calls import Batch, Effects, Objection
 from nori_bus.node.policies.open_call import OpenCall, Quota
 from nori_bus.node.policies.policy import Policy
 from nori_bus.node.policies.routing import Router
+from nori_bus.node.policies.sessions import SessionId
 from nori_bus.node.policies.shadows import Shadows
 from nori_bus.node.policies.version import Host, Recipe, Version
 from nori_bus.node.topics.store import Store
@@ -60,6 +61,11 @@ class Registry:
     def could_use_pixels(self) -> bool:
         return any(version.could_use_pixels for version in self._live)
 
+    @property
+    def max_age_s(self) -> float:
+        """Of the most tolerant policy."""
+        return max(policy.current.settings.max_age_s for policy in self.router.policies.values())
+
     def add(self, name: str, recipe: Recipe, *, in_node: bool = False) -> Policy:
         """Follow it with `settle`."""
         policy = self.router.policies[name] = Policy(name, recipe, self._host, time.monotonic(), in_node=in_node)
@@ -93,13 +99,21 @@ class Registry:
             if policy in ("", version.name):
                 self._carry_out(version, version.calls.refuse(objection))
 
+    def refuse_sender(self, robot: str, sender: str, refusal: BusError) -> None:
+        self.refuse(lambda call: refusal if (call.session.robot, call.request.sender) == (robot, sender) else None)
+
+    def cancel(self, session: SessionId, policy: str) -> None:
+        cancelled = BusError("cancelled", "the session was reset")
+        self.refuse(lambda call: cancelled if call.session == session else None, policy)
+
     def expire(self, now_s: float) -> None:
         for version in self._versions:
             if now_s >= version.calls.next_due_s:
                 self._carry_out(version, version.calls.expire(now_s))
 
-    def tidy(self, robots: Container[str], now_s: float) -> None:
+    def tidy(self, robots: Iterable[str], now_s: float) -> None:
         """`robots` are those that have not departed."""
+        robots = {*robots, *(call.session.robot for call in self.open_calls)}
         self.refuse(lambda call: None if self._transport.identity(call.peer) else REVOKED)
         is_listed = self._transport.admission.identity
         if now_s - self._tidied_s > _PAUSE_S:

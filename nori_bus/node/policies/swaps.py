@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from nori_bus.errors import BusError, printable, suggestion
+from nori_bus.keys.access import Identity
 from nori_bus.node.policies.policy import OnChange, Policy
 from nori_bus.node.policies.registry import Registry
 from nori_bus.node.policies.settings import Lineup
@@ -14,7 +15,7 @@ from nori_bus.node.policies.version import Recipe
 from nori_bus.node.transport.admission import OnLoop
 from nori_bus.node.workers.threads import start_thread
 from nori_bus.policy.outputs import named_error
-from nori_bus.wire.messages import Change, Swap
+from nori_bus.wire.messages import Change, Failure, Swap, Swapped
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +39,16 @@ class Swaps:
         self._read_lineup, self._on_loop = read_lineup, on_loop
         self._latest: Plan | None = None
 
-    def begin(self, request: Swap, on_done: OnDone) -> None:
+    def begin(self, identity: Identity, request: Swap, send: Callable[[Swapped | Failure], object]) -> None:
+        def on_done(outcome: list[Change] | BusError) -> None:
+            if isinstance(outcome, BusError):
+                send(Failure.of(outcome, request.id))
+            else:
+                send(Swapped(id=request.id, changes=outcome))
+
+        if identity.role != "admin":
+            raise BusError("forbidden", f"only an admin may {request.action}, and {identity.name} is a {identity.role}")
+        log.info("%s asks for a %s of %s", identity.name, request.action, printable(request.policy) or "every policy")
         if any(policy.current.settings.wrapper for policy in self._router.policies.values()):
             raise BusError("unsupported", "a node with --replicas cannot swap its policy: start it again")
         if request.action == "reload":

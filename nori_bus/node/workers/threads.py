@@ -170,7 +170,7 @@ class ThreadWorker:
         except BaseException as error:  # whatever an adapter raises, its callers are answered
             outcomes = [named_error(error, "model_error")] * len(calls)
         self._progress_s[first] = time.monotonic()
-        fatal = runner.health.judge(outcomes)
+        fatal = runner.judge(outcomes)
         del self._progress_s[first]
         return Broke(fatal) if fatal else Finished(batch, outcomes, started_s)
 
