@@ -98,6 +98,8 @@ class RecordedActs(ReplaySource):
             else:
                 self.skipped["remembering acts that are not replayed"] += 1
         self.faults = self._recording.faults
+        if not last_seq:
+            self.faults.append("no call is there, and only `nori-bus record` stores calls, not the robot")
 
     def _is_wanted(self, packet: Packet) -> bool:
         return is_call(packet) and is_on(packet, self.selection.patterns)

@@ -14,6 +14,7 @@ from scipy.spatial.transform import Rotation
 
 from nori_bus import Image
 from nori_bus.incident import frames, page
+from nori_bus.wire.rotations import FORMS
 from tests.support.bus import refused, solid
 from tests.support.recordings import SAMPLE, read, run, stream, write
 from tests.support.runs import FIRST_RELEASE_FLIGHT, FIRST_RELEASE_RUN, Script
@@ -164,3 +165,13 @@ def test_refusals(tmp_path):
         Report(write(tmp_path / "empty.mcap", []), tmp_path)
     with refused("bad_setting", "--html needs"):
         run("report", FIRST_RELEASE_RUN, "--html", FIRST_RELEASE_RUN)
+
+
+@pytest.mark.parametrize("form", sorted(FORMS))
+def test_a_rotation_that_is_no_number_leaves_a_gap(tmp_path, form):
+    names = "abcdef"[: FORMS[form].width]
+    good = dict(zip(names, (0.1, 0.2, 0.3, 0.9, 0.1, 0.2), strict=False))
+    rows = [[good] * 3, *([dict.fromkeys(names, bad), good, dict.fromkeys(names, bad)] for bad in (np.nan, np.inf, 0))]
+    script = moving(rows, rotations={"+".join(names): form})
+    lines = Report(script.write(tmp_path / "run.mcap"), tmp_path).charts["a"]
+    assert np.isfinite(lines["model"][1]).all() and np.isfinite(lines["executed"][1]).tolist() == [1, 0, 0, 1]

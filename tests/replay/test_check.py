@@ -14,6 +14,7 @@ from tests.support.bus import refused, solid
 from tests.support.checkpoints.editing import edited_tensors
 from tests.support.checkpoints.reference import scene
 from tests.support.recordings import HEEDFUL, SAMPLE, Heedful, drive, read, recording, run, write
+from tests.support.runs import FIRST_RELEASE_FLIGHT
 
 
 class Mirrored(Heedful):
@@ -171,3 +172,8 @@ def test_a_recording_that_changes_checkpoint_says_where(rig, heedful_run, tmp_pa
     assert "the recording changes checkpoint at act 7" in said and "from heedful+0.0 to heedful+2.0" in said
     change = datetime.fromtimestamp(read(retrained)[0].captured_s - 0.001).isoformat()
     assert check(path, "--to", change)["identical_acts"] == 6
+
+
+def test_a_robots_own_recording_is_refused_with_the_reason():
+    with refused("bad_input", "no act to check", "only `nori-bus record` stores calls"):
+        check(FIRST_RELEASE_FLIGHT)
