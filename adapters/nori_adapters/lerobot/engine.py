@@ -16,7 +16,7 @@ from nori_adapters._common.probes import Rows as Rows
 from nori_adapters._common.runtime import describe_runtime, draw_noise, on_device, seeded
 from nori_adapters.lerobot.continuation import Guide, Prefix
 from nori_adapters.lerobot.contract import Contract
-from nori_adapters.lerobot.inputs import Batch, check_inputs, to_batch, with_history
+from nori_adapters.lerobot.inputs import Batch, check_inputs, frame_shapes, to_batch, with_history
 from nori_adapters.lerobot.loading import Loaded
 from nori_adapters.lerobot.sampling import NumSteps
 from nori_adapters.lerobot.speed.forms import Form
@@ -89,14 +89,9 @@ class Engine:
         if call.is_exact:
             return id(call)
         now, prefix = call.observation, call.prefix
-        frames = tuple(
-            (name, image.shape)
-            for step in (*now.past, now)
-            for name, image in (*step.images.items(), *step.depths.items())
-        )
         instruction = None if self.masks_padding else now.instruction
         guidance = bool(prefix and prefix.is_hard) if self.sampler else prefix and (prefix.rows.shape, prefix.delay)
-        return frames, instruction, call.num_steps, guidance
+        return frame_shapes(now), instruction, call.num_steps, guidance
 
     def run(self, calls: Sequence[PreparedCall]) -> list[Rows]:
         """One pass of the policy. Several calls need one `shape`, and `can_batch`."""

@@ -52,9 +52,14 @@ def check_inputs(observation: Observation, contract: Contract, config: Any) -> l
     return warnings
 
 
+def frame_shapes(observation: Observation) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    """Of each camera's images and depths, past and present."""
+    groups = (group for step in (*observation.past, observation) for group in (step.images, step.depths))
+    return tuple((name, frame.shape) for group in groups for name, frame in group.items())
+
+
 def _check_sizes(observation: Observation, contract: Contract, config: Any) -> list[str]:
-    steps = (*observation.past, observation)
-    sizes = {image.shape[:2] for step in steps for image in (*step.images.values(), *step.depths.values())}
+    sizes = {shape[:2] for _, shape in frame_shapes(observation)}
     if len(sizes) > 1 and contract.family.stacks_cameras:
         shown = listing(f"{width}x{height}" for height, width in sorted(sizes))
         raise BusError("bad_input", f"{config.type} needs all its frames in one size, not {shown}")

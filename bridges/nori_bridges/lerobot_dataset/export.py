@@ -1,7 +1,6 @@
 """`nori-bus export`, from its settings to a whole folder."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stderr
@@ -102,12 +101,12 @@ def _hushed(on_progress: OnProgress) -> Iterator[OnProgress]:
     with ExitStack() as undo:
         sink = undo.enter_context(Path(os.devnull).open("w"))
         real = undo.enter_context(os.fdopen(os.dup(_STDERR), "w"))
-        shown = real if sys.stderr is sys.__stderr__ else sys.stderr
+        undo.enter_context(redirect_stderr(sink))
         undo.callback(os.dup2, real.fileno(), _STDERR)
         os.dup2(sink.fileno(), _STDERR)
 
         def show_progress(done: float) -> None:
-            with redirect_stderr(shown):
+            with redirect_stderr(real):
                 on_progress(done)
 
         yield show_progress

@@ -1,6 +1,9 @@
 """Exports beside a lab's own demonstrations, merged and read by LeRobot's own code."""
 
 import json
+import os
+import pty
+import re
 import subprocess
 import sys
 
@@ -145,7 +148,7 @@ def test_depth_without_video_comes_back_exactly(tmp_path):
 
 
 @pytest.mark.slow
-def test_depth_and_another_codec_merge_and_the_encoders_say_nothing(tmp_path):
+def test_depth_and_another_codec_merge_and_one_line_shows_progress(tmp_path):
     from lerobot.configs.video import RGBEncoderConfig
 
     def depth(tick):
@@ -155,10 +158,13 @@ def test_depth_and_another_codec_merge_and_the_encoders_say_nothing(tmp_path):
     demos = demonstrate(tmp_path / "demos", hardware, rgb_encoder=RGBEncoderConfig(vcodec="h264"))
     path = Ticks(size=SIZE, depth=depth).episode(True).episode(True, *CORRECTED).write(tmp_path / "run.mcap")
     command = [sys.executable, "-m", "nori_bus", "export", path, out := tmp_path / "all", "--merge-with", demos]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    (warning,) = [line for line in done.stderr.splitlines() if not line.startswith("exporting: ")]
-    assert "12 bits" in warning
+    screen, terminal = pty.openpty()
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=terminal, text=True, timeout=300)
+    shown = os.read(screen, 2**16).decode()
+    for descriptor in (screen, terminal):
+        os.close(descriptor)
+    assert done.returncode == 0, shown
+    assert re.fullmatch(r"(exporting: \d+%\x1b\[K\r)+\x1b\[KWarning: [^\n]*12 bits[^\n]*\n", shown), shown
     assert done.stdout.count("\n") == 1
     assert reds(load(out)) == pytest.approx([255] * 4 + [0, 1, 2, 3, 7, 8, 9, *range(12, 18)], abs=4)
     seen = depth_seen_by_replay(out)
