@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from nori_bus.process.flags import SECONDS, camera_option, client_options, json_option
+from nori_bus.process.flags import SECONDS, camera_option, client_options, json_option, policy_option
 
-_JSON_FIELDS = ("actions", "seed", "timing", "sources", "warnings", "info", "meta")
+_JSON_FIELDS = ("actions", "seed", "timing", "sources", "warnings", "info", "meta", "policy", "version")
 
 
 @click.command()
@@ -29,6 +29,7 @@ _JSON_FIELDS = ("actions", "seed", "timing", "sources", "warnings", "info", "met
 @click.option("--num-steps", type=click.IntRange(1, 10_000), metavar="N", help="Denoising steps.")
 @click.option("--full", is_flag=True, help="Print every row.")
 @client_options
+@policy_option
 @click.option("--timeout-s", type=SECONDS, default=60.0, help="How long the model may take.")
 @json_option
 def act(
@@ -45,6 +46,7 @@ def act(
     node: str,
     keys: Path | None,
     insecure: bool,
+    policy: str | None,
     timeout_s: float,
     as_json: bool,
 ) -> None:
@@ -58,7 +60,7 @@ def act(
     depths = trial.read_depths(depth_files) or None
     values = None if state is None else trial.parse_state(state)
     with ExitStack() as stack:
-        bus = stack.enter_context(Client(node, keys, robot, insecure=insecure))
+        bus = stack.enter_context(Client(node, keys, robot, insecure=insecure, policy=policy))
         bus.describe()  # fails soon if there is no node; a model that loads is waited for
         meta = wait_aloud(bus, timeout_s)
         if blank:
@@ -70,7 +72,7 @@ def act(
             (frames is None and meta.cameras) or (values is None and meta.state_dim) or (depths is None and meta.depths)
         )
         if robot is None and needs_topics and "act" in meta.abilities:
-            bus = stack.enter_context(Client(node, keys, trial.only_robot(stats), insecure=insecure))
+            bus = stack.enter_context(Client(node, keys, trial.only_robot(stats), insecure=insecure, policy=policy))
             bus.ping()  # connects, which is no part of the round trip
         topic = next((fit.state_topic(meta, one) for one in stats.robots if one.robot == bus.robot), None)
         started_s = time.monotonic()

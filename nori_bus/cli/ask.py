@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from nori_bus.errors import BusError, listing, printable
-from nori_bus.process.flags import SECONDS, Number, client_options, json_option
+from nori_bus.process.flags import SECONDS, Number, client_options, json_option, policy_option
 
 if TYPE_CHECKING:
     from nori_bus import Client
@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 @click.option("--max-tokens", type=click.IntRange(min=1), default=256, help="The longest answer.")
 @click.option("--temperature", type=Number(0, 100), default=0.0, help="0 takes the likeliest words.")
 @client_options
+@policy_option
 @click.option("--timeout-s", type=SECONDS, default=600.0, help="How long the model may take.")
 @json_option
 def ask(
@@ -34,6 +35,7 @@ def ask(
     node: str,
     keys: Path | None,
     insecure: bool,
+    policy: str | None,
     timeout_s: float,
     as_json: bool,
     **options: Any,
@@ -44,14 +46,16 @@ def ask(
 
     if no_camera and cameras:
         raise click.UsageError("give --camera or --no-camera, not both")
-    with Client(node, keys, insecure=insecure) as bus:
+    with Client(node, keys, insecure=insecure, policy=policy) as bus:
         bus.describe()  # fails soon if there is no node; a model that loads is waited for
         meta = wait_aloud(bus, timeout_s)
         if "chat" not in meta.abilities:
-            raise BusError("unsupported", f"kind {meta.kind} cannot chat; give --node the address of a vlm node")
+            raise BusError(
+                "unsupported", f"kind {meta.kind} cannot chat; give --node the address of a vlm node, or its --policy"
+            )
         if meta.max_images and not no_camera:
             robot, cameras = _choose_cameras(bus, robot, cameras)
-    with Client(node, keys, robot, insecure=insecure) as bus:
+    with Client(node, keys, robot, insecure=insecure, policy=policy) as bus:
         on_part = None if as_json else _show
         result = bus.call("chat", question, cameras=cameras, options=options, on_part=on_part, timeout_s=timeout_s)
     click.echo(json.dumps({**result.data, "robot": robot, "cameras": cameras}) if as_json else "")

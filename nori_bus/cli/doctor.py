@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from nori_bus.errors import printable
-from nori_bus.process.flags import SECONDS, camera_option, client_options, json_option
+from nori_bus.process.flags import SECONDS, camera_option, client_options, json_option, policy_option
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
@@ -17,6 +17,7 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 @camera_option
 @click.option("--no-call", is_flag=True, help="Make no trial call, which a running robot might wait behind.")
 @client_options
+@policy_option
 @click.option("--timeout-s", type=SECONDS, default=60.0, help="How long the trial call may take.")
 @json_option
 def doctor(no_call: bool, as_json: bool, **given: Any) -> None:

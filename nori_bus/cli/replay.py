@@ -18,6 +18,7 @@ from nori_bus.process.flags import (
     json_option,
     model_options,
     pairs,
+    policy_option,
     stacked,
 )
 from nori_bus.process.signals import handling, interrupt
@@ -45,6 +46,7 @@ _playing_options = stacked(
 _checking_options = stacked(
     click.option("--check", is_flag=True, help="Ask each act again, and compare. The flags below imply it."),
     click.option("--kind", metavar="KIND", help="Load the policy here, with no node."),
+    policy_option,
     model_options,
     click.option(
         "--camera",
@@ -89,6 +91,8 @@ def replay(ctx: click.Context, /, **flags: Any) -> None:
         raise click.UsageError("--speed, --loop and --remap are for playing; a check runs as fast as the model goes")
     if flags["kind"] and "node" in given:
         raise click.UsageError("give --kind or --node, not both")
+    if flags["kind"] and flags["policy"]:
+        raise click.UsageError("--policy names one of a node's policies, so it does not go with --kind")
     if not flags["kind"] and given & {"model", "settings"}:
         raise click.UsageError("--model and --set need --kind")
     if is_dataset and _has_clock_time(flags):
@@ -150,7 +154,8 @@ def _check(flags: dict[str, Any]) -> None:
             policy = LocalPolicy(flags["kind"], adapter_settings(flags["model"], flags["settings"]))
             stack.callback(policy.close)
         else:
-            policy = NodePolicy(stack.enter_context(Client(flags["node"], flags["keys"], insecure=flags["insecure"])))
+            bus = Client(flags["node"], flags["keys"], insecure=flags["insecure"], policy=flags["policy"])
+            policy = NodePolicy(stack.enter_context(bus))
         report = check(source, policy, gates, flags["cameras"], page.add if html else None)
     click.echo(msgspec.json.encode(report) if flags["as_json"] else "\n".join(report.lines()))
     if html:

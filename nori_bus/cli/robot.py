@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from nori_bus.errors import printable
-from nori_bus.process.flags import PATH, SECONDS, Number, json_option, pairs, security_options, stacked
+from nori_bus.process.flags import PATH, SECONDS, Number, json_option, pairs, policy_option, security_options, stacked
 from nori_bus.wire.addresses import ADDRESS_VARIABLE, DEFAULT_ADDRESS
 
 _MAP: dict[str, Any] = {"multiple": True, "callback": pairs, "metavar": "[ARM:]POLICY_NAME=ROBOT_NAME"}
@@ -52,7 +52,7 @@ _robot_options = stacked(
     click.option("--driver-timeout-s", type=SECONDS, help="A longer call is a fault.  [default: 1; a simulator's 5]"),
     click.option("--profile", metavar="NAME_OR_FILE", help="The limits: so101, so101-bimanual, or a file."),
     click.option("--calibration", type=PATH, metavar="FILE", help="Gains and offsets."),
-    click.option("--policy", metavar="NAME", help="One of the node's policies.  [default: the node's]"),
+    policy_option,
     click.option(
         "--compare",
         callback=_two_policies,

@@ -205,7 +205,7 @@ class Service:
         return self._orders.refusal(call.session.robot) if call.request.ability == "act" else None
 
     def _describe(self, identity: Identity, request: m.Describe) -> m.Description:
-        version = self._router.find(identity, request.policy).current
+        version = self._router.describe(identity, request.policy)
         return m.Description(
             id=request.id,
             node=self._node_id,

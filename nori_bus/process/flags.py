@@ -94,6 +94,7 @@ def model_options(command: Command) -> Command:
 
 
 robots_argument = click.argument("robots", metavar="[ROBOT]...", nargs=-1)
+policy_option = click.option("--policy", metavar="NAME", help="One of the node's policies.  [default: the node's]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 camera_option = click.option(
     "--camera",

@@ -8,9 +8,10 @@ import msgspec
 
 from nori_bus.errors import listing
 from nori_bus.process.terminal import table
-from nori_bus.recording import units
+from nori_bus.recording import shadows, units
 from nori_bus.recording.format import DROPS_TOPIC, METADATA_NAME, VERSION
 from nori_bus.recording.reader import Entry, Recording
+from nori_bus.recording.shadows import Shadow
 from nori_bus.wire.messages import CallRecord, Message
 
 _MAX_LISTED = 32
@@ -43,6 +44,7 @@ class Summary(msgspec.Struct):
     errors: dict[str, int] = {}  # calls that failed, by code
     instructions: list[str] = []
     checkpoints: dict[str, Policy] = {}
+    shadows: dict[str, Shadow] = {}
     dropped: int = 0
     faults: list[str] = []
 
@@ -87,6 +89,7 @@ def describe(summary: Summary) -> Iterator[str]:
     if rows:
         yield ""
         yield from table([["topic", "content", "messages", "Hz", "dropped", "units"], *rows])
+    yield from shadows.lines(summary.shadows)
 
 
 def _count(summary: Summary, entry: Entry) -> None:
@@ -101,6 +104,8 @@ def _count(summary: Summary, entry: Entry) -> None:
     topic.last_s = time_s
     if message.call:
         _count_call(summary, message.call, lacks_images)
+    elif message.topic.endswith("/shadow"):
+        shadows.count(summary.shadows, message.data)
 
 
 def _count_call(summary: Summary, record: CallRecord, lacks_images: bool) -> None:

@@ -32,6 +32,7 @@ class Doctor:
     node: str
     keys: Path | None
     insecure: bool
+    policy: str | None = None
     robot: str | None  # None: each that publishes
     cameras: Mapping[str, str]
     may_call: bool
@@ -55,7 +56,7 @@ class Doctor:
                 yield _why_unreached(error, Address.parse(bus.address))
 
     def _client(self, robot: str | None = None) -> Client:
-        return Client(self.node, self.keys, robot, insecure=self.insecure)
+        return Client(self.node, self.keys, robot, insecure=self.insecure, policy=self.policy)
 
     def _of_keys(self, node: Description, address: Address) -> Iterator[Finding]:
         folder = (self.keys or default_keys()).expanduser()
@@ -175,6 +176,8 @@ def _of_link(bus: Client, node: Description) -> Iterator[Finding]:
 
 
 def _why_unreached(error: BusError, address: Address) -> Finding:
+    if error.code in ("bad_request", "unsupported") or "may call only" in error.message:
+        return Finding.of("policy", error, "give --policy a name that `nori-bus policy list` shows")
     if error.code in ("unauthorized", "handshake_failed", "forbidden"):
         return Finding.of("keys", error, _NEW_BUNDLE)
     match address.probe(_REACH_S):  # ZeroMQ does not say why a connection failed

@@ -26,10 +26,7 @@ class Overview:
     @classmethod
     def of(cls, bus: Client, robots: Sequence[str], timeout_s: float) -> "Overview":
         """With no `robots`, all that the key may read."""
-        stats = bus.stats(timeout_s)
-        lacks_default = not bus.policy and not any(policy.is_default for policy in stats.policies)  # a limited key
-        own = next((policy.policy for policy in stats.policies if lacks_default and not policy.shadow_of), None)
-        description = bus.describe(timeout_s, policy=own)
+        description, stats = bus.describe(timeout_s), bus.stats(timeout_s)
         shown = [robot for robot in stats.robots if not robots or robot.robot in robots]
         return cls(bus.address, description, replace(stats, robots=shown))
 

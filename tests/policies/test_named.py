@@ -10,9 +10,9 @@ import pytest
 from nori_bus import Client
 from nori_bus.node.telemetry.metrics import serve_metrics
 from tests.support import plain
-from tests.support.bus import Rig, eventually, refused, solid
+from tests.support.bus import Rig, refused, solid
 from tests.support.lab import Lab, act, value
-from tests.support.recordings import run
+from tests.support.recordings import run, write
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +78,7 @@ def test_a_limited_key_calls_and_sees_only_its_policies_and_only_an_admin_swaps(
     run("keys", "add", lab.rig.keys.path, "guest", "--role=robot", "--policy=place", "--out", lab.folder / "guest-keys")
     assert "only policies place" in run("keys", "list", lab.rig.keys.path).stdout
     bus = lab.client("guest", ready=False)
-    assert eventually(lambda: bus.wait_ready(policy="place")).cameras == ("wrist",)
+    assert bus.wait_ready(policy="place") == bus.wait_ready()
     for policy in ("pick", "", "no-such"):
         with refused("forbidden", "may call only place"):
             act(bus, images={"wrist": solid()}, policy=policy)
@@ -113,3 +113,16 @@ def test_status_metrics_and_call_records_say_which_policy_and_version(lab):
     port = serve_metrics("127.0.0.1", 0, lab.node.node.statistics)
     page = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics").read()
     assert b'nori_bus_robot_policy{policy="pick",robot="told",version="1"} 1.0' in page
+
+
+def test_tools_and_replay_take_a_policy(lab, tmp_path):
+    chunk = json.loads(command(lab, "act", "--blank", "--policy=place", "--json"))
+    assert (chunk["actions"][0][0], chunk["policy"], chunk["version"]) == (2, "place", 1)
+    assert "place, version 1" in command(lab, "status", "--policy=place")
+    assert "did you mean place" in command(lab, "doctor", "--policy=plaice", status=1)
+    bus = lab.client("replayed")
+    with bus.subscribe("replayed/calls") as calls:
+        act(bus, policy="place", depths={"wrist": np.ones((2, 2), np.uint16)})
+        recording = write(tmp_path / "run.mcap", [calls.get(30)])
+    assert "PASSED" in command(lab, "replay", recording, "--policy=place")
+    assert "FAILED" in command(lab, "replay", recording, "--check", status=1)

@@ -103,7 +103,7 @@ def test_weights_that_are_written_to_during_the_loading_are_not_served(lab):
 def test_unload_first_ends_the_old_worker_before_the_new_starts_and_brings_it_back_if_that_fails(lab):
     bus, background = lab.serve(pick=1).client(), lab.rig.enter_context(ThreadPoolExecutor())
     act(bus)
-    lab.save("pick", 2, dies=True)
+    lab.save("pick", 2, dies_if=lab.folder)
     assert "as it is when memory runs out" in lab.admin.reload(unload_first=True)[0].error
     assert eventually(lambda: value(bus), 60) == 1
 

@@ -22,7 +22,7 @@ class Weighted(Adapter):
         self.meta = Meta(**{**meta, "source": str(model), **weights.get("meta", {})})
 
     def load(self):
-        if self._weights.get("dies"):
+        if "dies_if" in self._weights and Path(self._weights["dies_if"]).exists():
             os.kill(os.getpid(), 9)
         while "waits_for" in self._weights and not Path(self._weights["waits_for"]).exists():
             time.sleep(0.02)

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from nori_bridges.serving.options import listen_options, tls_options
+from nori_bridges.serving.options import listen_options, policy_option, tls_options
 from nori_bridges.serving.running import run_until_signal
 from nori_bus import client_options, printable
 from nori_bus.sdk import needs_extra
@@ -18,6 +18,7 @@ def _rating(ctx: click.Context, param: click.Parameter, text: str) -> int | None
 
 @click.command()
 @client_options
+@policy_option
 @listen_options(8123)
 @tls_options
 @click.option("--model-elo", default="any", callback=_rating, metavar="RATING", help="The strength to play at.")

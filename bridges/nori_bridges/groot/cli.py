@@ -6,13 +6,14 @@ import click
 
 from nori_bridges.groot.settings import GrootSettings
 from nori_bridges.serving.keyed.options import key_options
-from nori_bridges.serving.options import action_kinds_option, listen_options
+from nori_bridges.serving.options import action_kinds_option, listen_options, policy_option
 from nori_bridges.serving.running import run_until_signal
 from nori_bus import client_options
 
 
 @click.command()
 @client_options
+@policy_option
 @listen_options(5555)
 @action_kinds_option
 @key_options

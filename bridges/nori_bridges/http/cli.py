@@ -6,7 +6,14 @@ from typing import Any
 
 import click
 
-from nori_bridges.serving.options import Command, action_kinds_option, listen_options, stacked, tls_options
+from nori_bridges.serving.options import (
+    Command,
+    action_kinds_option,
+    listen_options,
+    policy_option,
+    stacked,
+    tls_options,
+)
 from nori_bridges.serving.running import run_until_signal
 from nori_bus import client_options
 from nori_bus.sdk import SECONDS, model_options, needs_extra
@@ -37,6 +44,7 @@ _contract_options = stacked(
 
 @click.command()
 @client_options
+@policy_option
 @listen_options(_PORT)
 @action_kinds_option
 @_contract_options

@@ -25,6 +25,8 @@ class NoriBusConfig(PreTrainedConfig):  # type: ignore[misc]
     insecure: bool = False
     # This robot's name on the bus. Default: the key's.
     robot: str | None = None
+    # One of the node's policies. Default: the node's.
+    policy: str | None = None
     # jpeg or raw. Default: jpeg in lerobot-rollout, and raw elsewhere.
     encoding: str | None = None
     # How many rows of a chunk are played before the next is asked for. Default: all.
@@ -56,7 +58,7 @@ class NoriBusConfig(PreTrainedConfig):  # type: ignore[misc]
         self.output_features = {ACTION: PolicyFeature(FeatureType.ACTION, (meta.dof,))}
 
     def connect(self) -> Client:
-        return Client(self.node, self.keys, self.robot, insecure=self.insecure)
+        return Client(self.node, self.keys, self.robot, insecure=self.insecure, policy=self.policy)
 
     def validate_features(self) -> None:
         """The node checks every call against its policy."""

@@ -14,6 +14,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 
 from nori_bridges.lerobot_policy.receipts import Receipts
 from nori_bridges.lerobot_policy.rollout import Rollout
@@ -63,6 +64,8 @@ class Proxy:
         self._target: Floats | None = None  # where the robot was last sent, as far as is known
         self._is_holding = False
         self._begun: set[int] = set()  # sessions that have been reset for this episode
+        self._node = bus.description and bus.description.node
+        self._is_between_episodes = True
         self._old_task = self._queued_task = latch.task
 
     @property
@@ -78,6 +81,7 @@ class Proxy:
         self._history.clear()
         self._target = None
         self._begun.clear()
+        self._is_between_episodes = True
 
     def next_rows(self, batch: Sequence[Sensed]) -> Floats:
         """The action for now, for each environment. It waits for the node when the last chunk is used up."""
@@ -162,6 +166,7 @@ class Proxy:
         calls = [self._call(session, steps, continuation, timeout_s) for session, steps in histories.items()]
         with ThreadPoolExecutor(_MAX_CALLS_TOGETHER, "nori-bus-environment") as threads:
             chunks = list(threads.map(self._checked, calls) if len(calls) > 1 else map(self._checked, calls))
+        self._is_between_episodes &= not any(chunks)
         return {session: chunk for session, chunk in zip(histories, chunks, strict=True) if chunk}
 
     def _call(
@@ -189,7 +194,10 @@ class Proxy:
             if error.code == "stopped":
                 return None
             raise
-        for field in ("checkpoint", "joints", "chunk_hz", "action_kinds"):
+        is_same_node = (description := self._bus.description) and description.node == self._node
+        if self._is_between_episodes and is_same_node:  # an admin may have swapped it; a restart proves no such thing
+            self._meta = replace(self._meta, checkpoint=chunk.meta.checkpoint)
+        for field in ("checkpoint", "joints", "chunk_hz", "action_kinds", "rotations", "units", "horizon", "history"):
             if (now := getattr(chunk.meta, field)) != (before := getattr(self._meta, field)):
                 raise BusError("bad_output", f"the node's {field} changed in mid-run, from {before} to {now}")
         return chunk

@@ -6,7 +6,7 @@ import click
 
 from nori_bridges.molmoact2.settings import MolmoAct2Settings
 from nori_bridges.serving.keyed.options import camera_option
-from nori_bridges.serving.options import action_kinds_option, listen_options, tls_options
+from nori_bridges.serving.options import action_kinds_option, listen_options, policy_option, tls_options
 from nori_bridges.serving.running import run_until_signal
 from nori_bus import client_options
 from nori_bus.sdk import needs_extra
@@ -14,6 +14,7 @@ from nori_bus.sdk import needs_extra
 
 @click.command()
 @client_options
+@policy_option
 @listen_options(8000)
 @action_kinds_option
 @tls_options

@@ -7,7 +7,7 @@ import click
 
 from nori_bridges.openpi.settings import OpenpiSettings
 from nori_bridges.serving.keyed.options import key_options
-from nori_bridges.serving.options import action_kinds_option, listen_options, tls_options
+from nori_bridges.serving.options import action_kinds_option, listen_options, policy_option, tls_options
 from nori_bridges.serving.running import run_until_signal
 from nori_bus import client_options, printable
 from nori_bus.sdk import needs_extra, pairs
@@ -29,6 +29,7 @@ def _json_or_text(text: str) -> Any:
 
 @click.command()
 @client_options
+@policy_option
 @listen_options(8000)
 @action_kinds_option
 @tls_options

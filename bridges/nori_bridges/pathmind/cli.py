@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from nori_bridges.serving.options import FILE, action_kinds_option, listen_options, tls_options
+from nori_bridges.serving.options import FILE, action_kinds_option, listen_options, policy_option, tls_options
 from nori_bridges.serving.running import run_until_signal
 from nori_bus import client_options, printable
 from nori_bus.sdk import needs_extra
@@ -27,6 +27,7 @@ def _host_and_port(ctx: click.Context, param: click.Parameter, text: str | None)
 
 @click.command()
 @client_options
+@policy_option
 @listen_options(8000)
 @action_kinds_option
 @tls_options

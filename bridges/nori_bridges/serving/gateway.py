@@ -6,12 +6,15 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import msgspec
 
 from nori_bridges.serving.settings import Settings
-from nori_bus import BusError, Chunk, Client, Meta, Result, printable
+from nori_bridges.serving.unreset import UnresetSessions
+from nori_bus import BusError, Chunk, Client, Description, Meta, Result, printable
 from nori_bus.sdk import check_positions, listing
 from nori_bus.sdk.limits import MAX_CALLS_AT_ONCE, MAX_INSTRUCTION_CHARS
 
@@ -52,12 +55,14 @@ class OverLimitError(BusError):
 class Gateway:
     """Every BusError that its methods raise is fit to show to a stranger.
 
-    `on_ready` is called, on another thread, each time that a node becomes ready.
+    `on_ready` is called, on another thread, each time that a node or a new version becomes ready.
     """
 
     def __init__(self, settings: Settings, on_ready: Callable[[Meta], None] = lambda meta: None) -> None:
         # Beside --keys, --insecure is only about the bridge's own clients.
-        self.bus = Client(settings.node, settings.keys, insecure=settings.insecure and settings.keys is None)
+        insecure = settings.insecure and settings.keys is None
+        self.bus = Client(settings.node, settings.keys, insecure=insecure, policy=settings.policy)
+        self._unreset = UnresetSessions()
         self._timeout_s = settings.timeout_s
         self._on_ready = on_ready
         self._any_action_kinds = settings.any_action_kinds
@@ -119,11 +124,12 @@ class Gateway:
         finally:
             outcome.cancel()
 
-    def act(self, instruction: str, **arguments: Any) -> Chunk:
-        """`Client.act`, with arrays sent losslessly."""
+    def act(self, instruction: str, *, has_resets: bool = False, **arguments: Any) -> Chunk:
+        """`Client.act`, with arrays sent losslessly. `has_resets`: the client says when its episodes end."""
         self.meta_to_act()
         _check_length(instruction)
-        chunk = _publicly(lambda: self.bus.act(instruction, encoding="raw", timeout_s=self._timeout_s, **arguments))
+        act = partial(self.bus.act, instruction, encoding="raw", timeout_s=self._timeout_s, **arguments)
+        chunk = _publicly(act) if has_resets else self._without_resets(act)
         self._check_not_stopped()
         # No fixed protocol can say what an action means.
         if not self._any_action_kinds and (warning := check_positions(chunk.meta, _ALLOW_KINDS)) != self._warned:
@@ -135,13 +141,20 @@ class Gateway:
         """`Client.call`, with arrays sent losslessly."""
         self.meta(ability)
         _check_length(instruction)
-        return _publicly(
-            lambda: self.bus.call(ability, instruction, encoding="raw", timeout_s=self._timeout_s, **arguments)
+        return self._without_resets(
+            partial(self.bus.call, ability, instruction, encoding="raw", timeout_s=self._timeout_s, **arguments)
         )
 
     def reset(self, session: str) -> None:
         self.meta()
         _publicly(lambda: self.bus.reset(session))
+
+    def _without_resets(self, call: "partial[T]") -> T:
+        """Requests with no session have no episode to finish, so they follow a swap at once."""
+        version = _version_of(self.bus.description)
+        session = call.keywords.get("session") or version
+        with self._unreset.calling(session, version):
+            return _publicly(partial(call, session=session))
 
     def _check_not_stopped(self) -> None:
         if stop := self._latch.stop:
@@ -159,7 +172,7 @@ class Gateway:
         return None
 
     def _watch(self) -> None:
-        """Log each change of the node's state, once."""
+        """Log each change of the node's state, once, and move paused sessions on to a new version."""
         last: object = None
         while not self._closed.is_set():
             description = self.bus.description
@@ -167,12 +180,15 @@ class Gateway:
             if problem and problem.code not in (last, "closed"):
                 last = problem.code
                 log.warning("waiting for the node: %s", printable(problem.message))
-            elif description and last != (description.node, description.status):
-                last = description.node, description.status
+            elif description and last != (description.node, description.status, description.version):
+                last = description.node, description.status, description.version
                 why = f": {printable(description.error)}" if description.error else ""
                 log.info("the node at %s says %s%s", self.bus.address, description.status, why)
                 if description.meta:
                     self._on_ready(description.meta)
+            for session in self._unreset.take_outdated(_version_of(description)) if description else ():
+                with suppress(BusError):
+                    self.bus.reset(session, _PROBE_S)
             self._closed.wait(_WATCH_EVERY_S)
 
 
@@ -183,6 +199,10 @@ def data_of(result: Result, shape: type[T]) -> T:
     except msgspec.ValidationError as error:
         why = printable(str(error), 200)
         raise BusError("bad_output", f"the policy's answer does not suit this protocol: {why}") from None
+
+
+def _version_of(description: Description | None) -> str:
+    return f"{description.policy[:100]}-{description.version}" if description else ""
 
 
 def _check_length(instruction: str) -> None:

@@ -50,6 +50,9 @@ def action_kinds_option(command: Command) -> Command:
     )(command)
 
 
+policy_option = click.option("--policy", metavar="NAME", help="Serve this one of the node's policies, not its default.")
+
+
 def tls_options(command: Command) -> Command:
     """Adds `tls_cert` and `tls_key`."""
     return stacked(

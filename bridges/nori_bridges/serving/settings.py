@@ -23,6 +23,7 @@ class Settings:
     token_file: Path | None
     timeout_s: float
     any_action_kinds: bool = False
+    policy: str | None = None
     tls_cert: Path | None = None
     tls_key: Path | None = None
 

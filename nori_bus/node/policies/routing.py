@@ -45,6 +45,11 @@ class Router:
             raise self.no_such_policy(identity, name)
         return policy
 
+    def describe(self, identity: Identity, name: str) -> Version:
+        """A key that may not call the default is told of its own first policy, since every tool asks."""
+        own = None if name or identity.may_call(self.default) else next(iter(self.callable_by(identity)), None)
+        return self.find(identity, own or name).current
+
     def no_such_policy(self, identity: Identity, name: str) -> BusError:
         known = suggestion(name, self.callable_by(identity))
         return BusError("bad_request", f"the node has no policy {printable(name)}; {known}")

@@ -61,7 +61,9 @@ class KeyedPolicy:
         prompts = read_prompts(observation, inputs.batch, self._settings.task)
 
         def act_on(row: int, session: str) -> Chunk:
-            return self._gateway.act(prompts[row], session=session, seed=seed, options=options, **inputs.arguments(row))
+            return self._gateway.act(
+                prompts[row], has_resets=True, session=session, seed=seed, options=options, **inputs.arguments(row)
+            )
 
         calls = [self._gateway.in_thread(act_on, row, session_of(row)) for row in range(inputs.batch)]
         chunks = await asyncio.gather(*calls) if len(calls) > 1 else [await calls[0]]
