@@ -38,13 +38,14 @@ SDK_MEMBERS = {
     "Address": "host port parse",
     "Choice": "",
     "Clip": "name streams has_corrections",
+    "Container": "__init__ name profile size_bytes read_bytes faults packets",
     "Episode": "robot number run outcome score note task policy checkpoint",
-    "Problem": "line column",
     "Progress": "__init__",
     "RecordingWriter": "__init__ messages size_bytes write flush close",
     "Row": "time_s values task role",
     "Stream": "feature shape names is_from_calls",
-    "Value": "content line column problem text items entries",
+    "YamlProblem": "line column",
+    "YamlValue": "content line column problem text items entries",
 }
 PACKAGES = ("nori_bus", "adapters/nori_adapters", "bridges/nori_bridges", "foreign/nori_foreign")
 SOURCES = [path.read_text() for package in PACKAGES for path in (ROOT / package).rglob("*.py")]

@@ -59,7 +59,7 @@ def test_every_file_that_is_named_exists():
     for path in (*PAGES, *LAUNCH_FILES, *sources):
         named = re.findall(path_pattern, path.read_text())
         assert [name for name in named if not (ROOT / name).exists()] == [], path
-    steps = re.findall(r"`(\w+/\w+\.py)`", (ROOT / "docs/architecture.md").read_text())
+    steps = re.findall(r"`((?:\w+/)+\w+\.py)`", (ROOT / "docs/architecture.md").read_text())
     assert steps and [step for step in steps if not (ROOT / "nori_bus" / step).exists()] == []
 
 

@@ -29,7 +29,7 @@ _UNQUOTED = "unquoted"
 _HARMLESS_TAGS = (_UNQUOTED, *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "seq", "map")))
 
 
-class Problem(Exception):
+class YamlProblem(Exception):
     """Something to mend in the file. Line 0 is the file as a whole."""
 
     def __init__(self, line: int, column: int, message: str) -> None:
@@ -38,22 +38,22 @@ class Problem(Exception):
 
 
 @dataclass(frozen=True)
-class Value:
-    content: "str | list[Value] | dict[str, Value] | None"
+class YamlValue:
+    content: "str | list[YamlValue] | dict[str, YamlValue] | None"
     line: int  # of its key, if it has one
     column: int
     name: str = ""  # the keys that lead here, such as processes.arm.flags
     is_quoted: bool = False
 
-    def problem(self, message: str) -> Problem:
-        return Problem(self.line, self.column, f"{self.name}: {message}" if self.name else message)
+    def problem(self, message: str) -> YamlProblem:
+        return YamlProblem(self.line, self.column, f"{self.name}: {message}" if self.name else message)
 
     def text(self) -> str:
         if not isinstance(self.content, str):
             raise self._wrong("one value")
         return self.content
 
-    def items(self) -> "list[Value]":
+    def items(self) -> "list[YamlValue]":
         """A lone value is a list of one."""
         if isinstance(self.content, dict):
             raise self._wrong("a list")
@@ -61,44 +61,46 @@ class Value:
             return [replace(item, name=self.name) for item in self.content]
         return [] if self.content is None else [self]
 
-    def entries(self) -> "dict[str, Value]":
+    def entries(self) -> "dict[str, YamlValue]":
         if isinstance(self.content, str | list):
             raise self._wrong("`key: value` lines")
         prefix = f"{self.name}." if self.name else ""
         return {key: replace(value, name=prefix + key[:80]) for key, value in (self.content or {}).items()}
 
-    def _wrong(self, wanted: str) -> Problem:
+    def _wrong(self, wanted: str) -> YamlProblem:
         found = {list: "a list", dict: "`key: value` lines", type(None): "nothing"}.get(type(self.content))
         return self.problem(f"expected {wanted}, found {found or repr(str(self.content)[:80])}")
 
 
-def read_document(path: Path) -> Value:
+def read_yaml(path: Path) -> YamlValue:
     try:
         roots = list(yaml.compose_all(read_text(path, MAX_FILE_BYTES), _Loader))
     except OSError as error:
-        raise Problem(0, 0, f"cannot be read: {error.strerror}") from None
+        raise YamlProblem(0, 0, f"cannot be read: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         raise _syntax_problem(error) from None
     except yaml.reader.ReaderError as error:
-        raise Problem(0, 0, f"is not text at position {error.position} ({error.reason}): save it as UTF-8") from None
+        raise YamlProblem(
+            0, 0, f"is not text at position {error.position} ({error.reason}): save it as UTF-8"
+        ) from None
     except (ValueError, OverflowError) as error:  # an escape such as "\Uffffffff"
-        raise Problem(0, 0, f"is not YAML: {error}") from None
+        raise YamlProblem(0, 0, f"is not YAML: {error}") from None
     except RecursionError:
-        raise Problem(0, 0, f"is nested more than {MAX_DEPTH} deep") from None
+        raise YamlProblem(0, 0, f"is nested more than {MAX_DEPTH} deep") from None
     documents = [value for value in map(_Builder().value, roots) if value.content is not None]
     if len(documents) > 1:
         raise documents[1].problem("a second document starts here; the file must hold one")
     if not documents:
-        raise Problem(0, 0, "is empty")
+        raise YamlProblem(0, 0, "is empty")
     return documents[0]
 
 
-def _syntax_problem(error: yaml.MarkedYAMLError) -> Problem:
+def _syntax_problem(error: yaml.MarkedYAMLError) -> YamlProblem:
     mark, found = error.problem_mark, error.problem or ""
     hint = next((hint for culprit, hint in _HINTS.items() if culprit in found), "")
     if error.context_mark and mark and error.context_mark.line != mark.line:
         hint += f" ({error.context} from line {error.context_mark.line + 1})"
-    return Problem(*((mark.line + 1, mark.column + 1) if mark else (0, 0)), f"not YAML: {found}{hint}")
+    return YamlProblem(*((mark.line + 1, mark.column + 1) if mark else (0, 0)), f"not YAML: {found}{hint}")
 
 
 class _Loader(yaml.BaseLoader):
@@ -118,7 +120,7 @@ class _Builder:
     def __init__(self) -> None:
         self._values = self._characters = 0
 
-    def value(self, node: yaml.Node, depth: int = 1) -> Value:
+    def value(self, node: yaml.Node, depth: int = 1) -> YamlValue:
         here = _place(node)
         self._values += 1
         self._characters += len(node.value) if isinstance(node, yaml.ScalarNode) else 0
@@ -137,19 +139,19 @@ class _Builder:
         return replace(here, content=None if is_null else node.value, is_quoted=node.tag != _UNQUOTED)
 
 
-def _place(marked: Any) -> Value:
-    return Value(None, marked.start_mark.line + 1, marked.start_mark.column + 1)
+def _place(marked: Any) -> YamlValue:
+    return YamlValue(None, marked.start_mark.line + 1, marked.start_mark.column + 1)
 
 
-def _mapping(pairs: list[tuple[Value, Value]]) -> dict[str, Value]:
-    own: dict[str, Value] = {}
+def _mapping(pairs: list[tuple[YamlValue, YamlValue]]) -> dict[str, YamlValue]:
+    own: dict[str, YamlValue] = {}
     for key, value in pairs:
         if not isinstance(key.content, str):
             raise key.problem("a key must be a name")
         if first := own.get(key.content):
             raise key.problem(f"{key.content} is given twice; the first is on line {first.line}")
         own[key.content] = replace(value, line=key.line, column=key.column)
-    merged: dict[str, Value] = {}
+    merged: dict[str, YamlValue] = {}
     if sources := own.pop("<<", None):
         for source in reversed(sources.content if isinstance(sources.content, list) else [sources]):
             merged |= source.entries()

@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from nori_bus.errors import suggestion
-from nori_bus.files.document import Value, read_document
+from nori_bus.files.document import YamlValue, read_yaml
 from nori_bus.launch import commands
 from nori_bus.launch.flags import Invocation, read_invocation
 from nori_bus.launch.plugins import check_plugin
@@ -50,7 +50,7 @@ def read_launch_file(path: Path, root: click.Group, *, imports_plugins: bool = F
     """The processes, each after those that it needs. `imports_plugins` checks what adapters and drivers take, too."""
     reader = Reader(path.absolute().parent, _inherited_variables())
     with reader.checking(path):
-        processes = _read(read_document(path), root, reader, imports_plugins)
+        processes = _read(read_yaml(path), root, reader, imports_plugins)
     return processes
 
 
@@ -64,7 +64,7 @@ def _inherited_variables() -> dict[str, str]:
     return variables
 
 
-def _read(document: Value, root: click.Group, reader: Reader, imports_plugins: bool) -> list[Process]:
+def _read(document: YamlValue, root: click.Group, reader: Reader, imports_plugins: bool) -> list[Process]:
     top = reader.top_level(document, VERSION, ("env", "processes"))
     listed = top["processes"].entries() if "processes" in top else {}
     if not 1 <= len(listed) <= MAX_PROCESSES:
@@ -84,7 +84,7 @@ def _read(document: Value, root: click.Group, reader: Reader, imports_plugins: b
         raise listed[circle[0]].problem(f"nothing can start in a circle: {' after '.join(circle)}") from None
 
 
-def _with_env(env: Value | None, reader: Reader) -> Reader:
+def _with_env(env: YamlValue | None, reader: Reader) -> Reader:
     """Each variable can use those before it."""
     variables = dict(reader.variables)
     reader = replace(reader, variables=variables)
@@ -97,7 +97,7 @@ def _with_env(env: Value | None, reader: Reader) -> Reader:
 
 
 def _process(
-    name: str, listed: Mapping[str, Value], root: click.Group, reader: Reader, imports_plugins: bool
+    name: str, listed: Mapping[str, YamlValue], root: click.Group, reader: Reader, imports_plugins: bool
 ) -> Process | None:
     """None if its flags are wrong."""
     entry = listed[name]
@@ -136,7 +136,7 @@ def _process(
 
 
 def _converted(
-    given: Mapping[str, Value], types: Mapping[str, "click.ParamType[Any]"], reader: Reader
+    given: Mapping[str, YamlValue], types: Mapping[str, "click.ParamType[Any]"], reader: Reader
 ) -> dict[str, Any]:
     fields = {}
     for key, value in given.items():
@@ -146,21 +146,21 @@ def _converted(
     return fields
 
 
-def _after(value: Value, listed: Mapping[str, Value], reader: Reader) -> tuple[str, ...]:
+def _after(value: YamlValue, listed: Mapping[str, YamlValue], reader: Reader) -> tuple[str, ...]:
     for item in value.items():
         if item.text() not in listed:
             reader.note(item.problem(f"there is no process {item.text()[:80]}; {suggestion(item.text()[:80], listed)}"))
     return tuple(item.text() for item in value.items())
 
 
-def _ready(value: Value, reader: Reader) -> Ready:
+def _ready(value: YamlValue, reader: Reader) -> Ready:
     ready = Ready(**_converted(reader.known(value.entries(), _SIGNS), _SIGNS, reader))
     if ready.exit and ready != Ready(exit=True):
         raise value.problem("`exit` cannot go with another sign")
     return ready
 
 
-def _outside_command(value: Value, reader: Reader) -> tuple[str, ...]:
+def _outside_command(value: YamlValue, reader: Reader) -> tuple[str, ...]:
     """Split into words before variables are filled in, so that no variable can add one."""
     words = value.items()
     if isinstance(value.content, str):
@@ -180,7 +180,7 @@ def _outside_command(value: Value, reader: Reader) -> tuple[str, ...]:
     return argv
 
 
-def _with_safe_restarts(process: Process, given: Mapping[str, Value]) -> Process:
+def _with_safe_restarts(process: Process, given: Mapping[str, YamlValue]) -> Process:
     if process.moves_after_restart and not process.robot:
         raise given["moves-after-restart"].problem("this is for a robot: add `robot: true`")
     if process.ready.exit and process.restart == "always":

@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from nori_bus.errors import suggestion
-from nori_bus.files.document import Value
+from nori_bus.files.document import YamlValue
 from nori_bus.launch.reading import Reader, proper_name
 from nori_bus.wire.addresses import Address
 
@@ -34,7 +34,7 @@ class Invocation:
         return [*self.words, *self.options, *(["--", *self.arguments] if self.arguments else [])]
 
 
-def read_invocation(run: Value, flags: Value, root: click.Group, reader: Reader) -> Invocation | None:
+def read_invocation(run: YamlValue, flags: YamlValue, root: click.Group, reader: Reader) -> Invocation | None:
     """None if a problem was noted."""
     words = tuple(reader.text(run).lower().removeprefix("nori-bus ").split())
     command = _find_command(run, words, root)
@@ -71,7 +71,7 @@ def read_invocation(run: Value, flags: Value, root: click.Group, reader: Reader)
             ) from None
 
 
-def _find_command(run: Value, words: tuple[str, ...], root: click.Group) -> click.Command:
+def _find_command(run: YamlValue, words: tuple[str, ...], root: click.Group) -> click.Command:
     command: click.Command = root
     for word in words:
         if not isinstance(command, click.Group):
@@ -90,7 +90,7 @@ def _key(parameter: click.Parameter) -> str:
     return proper_name(max(parameter.opts, key=len))
 
 
-def _spell(parameter: click.Parameter, value: Value, reader: Reader) -> list[str]:
+def _spell(parameter: click.Parameter, value: YamlValue, reader: Reader) -> list[str]:
     flag = max(parameter.opts, key=len)
     if isinstance(parameter, click.Option) and parameter.is_flag:
         return [flag] if reader.convert(value, click.BOOL) else parameter.secondary_opts[:1]
@@ -107,7 +107,7 @@ def _spell(parameter: click.Parameter, value: Value, reader: Reader) -> list[str
     return [f"{flag}={text}" for text in texts] if isinstance(parameter, click.Option) else texts
 
 
-def _plain(value: Value, reader: Reader) -> object:
+def _plain(value: YamlValue, reader: Reader) -> object:
     """For a driver's flag that takes JSON, such as LeRobot's --robot.cameras."""
     if isinstance(value.content, dict):
         return {key: _plain(item, reader) for key, item in value.entries().items()}

@@ -1,7 +1,7 @@
 """The settings that flags pass on to an adapter or a driver, checked without loading a model or touching hardware."""
 
 from nori_bus.errors import BusError
-from nori_bus.files.document import Value
+from nori_bus.files.document import YamlValue
 from nori_bus.launch.commands import NODE, ROBOT
 from nori_bus.launch.flags import Invocation, as_the_child_will_be
 from nori_bus.launch.reading import Reader, proper_name
@@ -11,7 +11,7 @@ from nori_bus.policy.settings import adapter_settings
 _PLUGINS: dict[tuple[str, ...], Plugins] = {NODE: ADAPTERS, ROBOT: DRIVERS}
 
 
-def check_plugin(invocation: Invocation, flags: Value, reader: Reader, *, imports: bool) -> None:
+def check_plugin(invocation: Invocation, flags: YamlValue, reader: Reader, *, imports: bool) -> None:
     """Without `imports`, only its name: the import can take torch into the launcher."""
     if not (plugins := _PLUGINS.get(invocation.words)):
         return
@@ -48,7 +48,7 @@ def _check_driver(invocation: Invocation) -> None:
     build_driver(parsed["driver"] or "lerobot", parsed["settings"], parsed["flags"])
 
 
-def _culprit(error: BusError, settings: Value | None, flags: Value) -> Value:
+def _culprit(error: BusError, settings: YamlValue | None, flags: YamlValue) -> YamlValue:
     for name, value in settings.entries().items() if settings and isinstance(settings.content, dict) else ():
         if error.message.startswith((f"there is no setting {name};", f"{name}=")):
             return value

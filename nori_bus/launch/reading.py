@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from nori_bus.errors import BusError, printable, suggestion
-from nori_bus.files.document import Problem, Value
+from nori_bus.files.document import YamlProblem, YamlValue
 
 MAX_TEXT_CHARS = 100_000  # Linux passes no argument over 128 KiB
 VARIABLE_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -26,7 +26,7 @@ class TooManyProblems(Exception):
 
 
 class BadFile(BusError):
-    def __init__(self, path: Path, problems: list[Problem]) -> None:
+    def __init__(self, path: Path, problems: list[YamlProblem]) -> None:
         self.lines = [
             printable(str(path)) + (f":{problem.line}:{problem.column}" if problem.line else "") + f": {problem}"
             for problem in sorted(problems, key=lambda problem: problem.line)
@@ -38,17 +38,17 @@ class BadFile(BusError):
 class Reader:
     folder: Path
     variables: Mapping[str, str]
-    problems: list[Problem] = field(default_factory=list)
+    problems: list[YamlProblem] = field(default_factory=list)
 
     @contextmanager
     def checking(self, path: Path) -> Iterator[None]:
         """Around the reading of a whole file. At its end, all the problems are raised as one."""
-        with suppress(TooManyProblems), self.noting(Value(None, 0, 0)):
+        with suppress(TooManyProblems), self.noting(YamlValue(None, 0, 0)):
             yield
         if self.problems:
             raise BadFile(path, self.problems)
 
-    def top_level(self, document: Value, version: int, names: Collection[str]) -> dict[str, Value]:
+    def top_level(self, document: YamlValue, version: int, names: Collection[str]) -> dict[str, YamlValue]:
         """Its entries, once its version is known to be ours. Those that start with `x-` are for anchors."""
         entries = {key: value for key, value in document.entries().items() if not proper_name(key).startswith("x-")}
         given = next((value for key, value in entries.items() if proper_name(key) == "version"), None)
@@ -60,23 +60,23 @@ class Reader:
         return top
 
     @contextmanager
-    def noting(self, value: Value) -> Iterator[None]:
+    def noting(self, value: YamlValue) -> Iterator[None]:
         """Note the block's problem and read on, so that one run lists them all."""
         try:
             yield
-        except Problem as problem:
+        except YamlProblem as problem:
             self.note(problem)
         except (BusError, click.ClickException) as error:
             self.note(value.problem(error.message))
 
-    def note(self, problem: Problem) -> None:
+    def note(self, problem: YamlProblem) -> None:
         self.problems.append(problem)
         if len(self.problems) >= _MAX_PROBLEMS:
             raise TooManyProblems
 
-    def known(self, entries: Mapping[str, Value], names: Collection[str]) -> dict[str, Value]:
+    def known(self, entries: Mapping[str, YamlValue], names: Collection[str]) -> dict[str, YamlValue]:
         """The entries under their proper names, whatever their letter case, and with `_` or `-`."""
-        found: dict[str, Value] = {}
+        found: dict[str, YamlValue] = {}
         for key, value in entries.items():
             if (name := proper_name(key)) not in names:
                 self.note(value.problem(f"unknown key; {suggestion(name[:80], names)}"))
@@ -86,7 +86,7 @@ class Reader:
                 found[name] = value
         return found
 
-    def text(self, value: Value) -> str:
+    def text(self, value: YamlValue) -> str:
         """With its variables and a leading `~/` filled in. What a variable holds is not searched for more."""
         length = len(value.text())
 
@@ -102,7 +102,7 @@ class Reader:
             raise value.problem("it holds a character that no command line can carry")
         return str(Path.home()) + text[1:] if text.startswith("~/") else text
 
-    def setting(self, value: Value) -> str:
+    def setting(self, value: YamlValue) -> str:
         """As `--set` takes it: a list is `a,b`, and a map `a:x,b:y`."""
         if isinstance(value.content, dict):
             parts = [f"{key}:{self.text(item)}" for key, item in value.entries().items()]
@@ -114,14 +114,14 @@ class Reader:
             raise value.problem("a comma separates the members of this setting, so none may hold one")
         return ",".join(parts)
 
-    def convert(self, value: Value, wanted: "click.ParamType[Any]") -> Any:
+    def convert(self, value: YamlValue, wanted: "click.ParamType[Any]") -> Any:
         """By the rules of the command line, and with its words."""
         try:
             return wanted.convert(self.text(value), None, None)
         except click.BadParameter as error:
             raise value.problem(error.message) from None
 
-    def _filling(self, reference: re.Match[str], value: Value) -> str:
+    def _filling(self, reference: re.Match[str], value: YamlValue) -> str:
         if reference["broken"]:
             raise value.problem("write a variable as ${NAME} or ${NAME:-default}, and a dollar sign as $$")
         if not (name := reference["bare"] or reference["name"]):

@@ -2,6 +2,7 @@
 
 import glob
 import math
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import count
@@ -25,7 +26,13 @@ class RecordingWriter:
     """Takes messages whose `captured_s` is Unix time. Each file can be read without the others."""
 
     def __init__(
-        self, path: Path, *, with_images: bool = True, splitting: Splitting = NEVER, notes: Mapping[str, str] = {}
+        self,
+        path: Path,
+        *,
+        with_images: bool = True,
+        splitting: Splitting = NEVER,
+        notes: Mapping[str, str] = {},
+        imported_from: str = "",
     ) -> None:
         check_free(path, splitting)
         self.paths: list[Path] = []
@@ -33,6 +40,8 @@ class RecordingWriter:
         self._with_images = with_images
         self._splitting = splitting
         self._notes = {"images": "kept" if with_images else "left out", **notes}
+        if imported_from:
+            self._notes[format.IMPORTED_NOTE] = imported_from
         self._closed_bytes = 0
         self._started_s: float | None = None
         self._as_joints = {format.DROPS_TOPIC: False}  # by topic: its first message chooses its schema
@@ -87,7 +96,7 @@ class RecordingWriter:
 
 def check_free(path: Path, splitting: Splitting = NEVER) -> None:
     """Refuse a name that is taken, or whose parts would mix with those of an earlier recording."""
-    if path.exists():
+    if os.path.lexists(path):
         raise in_the_way(path)
     if splitting != NEVER:
         for part in path.parent.glob(_part(Path(glob.escape(path.name)), "[0-9]" * 4).name):

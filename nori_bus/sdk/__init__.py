@@ -9,15 +9,16 @@ if TYPE_CHECKING:
     from nori_bus.errors import listing as listing
     from nori_bus.errors import needs_extra as needs_extra
     from nori_bus.errors import suggestion as suggestion
-    from nori_bus.files.document import Problem as Problem
-    from nori_bus.files.document import Value as Value
-    from nori_bus.files.document import read_document as read_document
+    from nori_bus.files.document import YamlProblem as YamlProblem
+    from nori_bus.files.document import YamlValue as YamlValue
+    from nori_bus.files.document import read_yaml as read_yaml
     from nori_bus.files.text import read_json as read_json
     from nori_bus.files.text import read_text as read_text
     from nori_bus.policy.loading import build_adapter as build_adapter
     from nori_bus.policy.outputs import named_error as named_error
     from nori_bus.policy.runner import Runner as Runner
     from nori_bus.policy.settings import convert_setting as convert_setting
+    from nori_bus.process.flags import PATH as PATH
     from nori_bus.process.flags import SECONDS as SECONDS
     from nori_bus.process.flags import model_options as model_options
     from nori_bus.process.flags import pairs as pairs
@@ -45,19 +46,20 @@ if TYPE_CHECKING:
     from nori_bus.wire.matching import short_camera_name as short_camera_name
     from nori_bus.wire.matching import short_joint_name as short_joint_name
     from nori_bus.wire.pictures import decode_picture as decode_picture
+    from nori_bus.wire.rotations import convert_rotation as convert_rotation
     from nori_bus.wire.topics import check_name as check_name
 
 # Imported on first use, so that a plug-in's `--help` loads neither numpy nor ZeroMQ.
 _HOMES = {
     "client.waiting": ["wait_aloud"],
     "errors": ["Code", "listing", "needs_extra", "suggestion"],
-    "files.document": ["Problem", "Value", "read_document"],
+    "files.document": ["YamlProblem", "YamlValue", "read_yaml"],
     "files.text": ["read_json", "read_text"],
     "policy.loading": ["build_adapter"],
     "policy.outputs": ["named_error"],
     "policy.runner": ["Runner"],
     "policy.settings": ["convert_setting"],
-    "process.flags": ["SECONDS", "model_options", "pairs"],
+    "process.flags": ["PATH", "SECONDS", "model_options", "pairs"],
     "process.signals": ["until_interrupted"],
     "process.terminal": ["Progress"],
     "process.throttle": ["Throttle"],
@@ -73,6 +75,7 @@ _HOMES = {
     "wire.images": ["Pixels"],
     "wire.matching": ["check_camera_map", "order_state", "short_camera_name", "short_joint_name"],
     "wire.pictures": ["decode_picture"],
+    "wire.rotations": ["convert_rotation"],
     "wire.topics": ["check_name"],
 }
 __all__ = [name for names in _HOMES.values() for name in names]

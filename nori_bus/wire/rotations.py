@@ -131,3 +131,8 @@ FORMS = {
     "6d": Form(6, lambda values: inverse(_from_two_rows(values)), lambda quaternion: _to_two_rows(inverse(quaternion))),
     "6d_rows": Form(6, _from_two_rows, _to_two_rows),
 }
+
+
+def convert_rotation(values: Numbers, form: str, to_form: str) -> Numbers:
+    """Between two forms of three or more values, named as in `Meta.rotations`."""
+    return FORMS[to_form].write(FORMS[form].read(values))

@@ -6,27 +6,25 @@ from typing import TYPE_CHECKING
 import click
 
 from nori_bus import printable
-from nori_bus.sdk import Progress, footage_options
+from nori_bus.sdk import PATH, Progress, footage_options
 
 if TYPE_CHECKING:
     from nori_bus.sdk.recordings import Choice
 
-_PATH = click.Path(path_type=Path, readable=False)  # whoever opens it says what is wrong with it
-
 
 @click.command()
-@click.argument("paths", metavar="IN.mcap...", type=_PATH, nargs=-1, required=True)
-@click.argument("out", metavar="DIR", type=_PATH)
+@click.argument("paths", metavar="IN.mcap...", type=PATH, nargs=-1, required=True)
+@click.argument("out", metavar="DIR", type=PATH)
 @footage_options
 @click.option(
     "--like",
-    type=_PATH,
+    type=PATH,
     metavar="DATASET",
     help="Use this dataset's rate, robot type, features and video codec, so that LeRobot can merge the two.",
 )
 @click.option(
     "--merge-with",
-    type=_PATH,
+    type=PATH,
     metavar="DATASET",
     help="As --like, and put a copy of that dataset's episodes first in DIR. The dataset is not changed.",
 )

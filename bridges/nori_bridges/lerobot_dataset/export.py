@@ -12,7 +12,7 @@ from nori_bridges.lerobot_dataset.layout import INTERVENTION, Layout, layout_lik
 from nori_bridges.lerobot_dataset.reading import is_dataset, open_metadata
 from nori_bus import BusError, printable
 from nori_bus.sdk import listing
-from nori_bus.sdk.recordings import Choice, Footage
+from nori_bus.sdk.recordings import Choice, Footage, check_free
 from nori_foreign.lerobot import ACTION
 
 OnProgress = Callable[[float], None]
@@ -41,8 +41,7 @@ class Exported(NamedTuple):
 
 def export(paths: Sequence[Path], out: Path, choice: Choice, form: Form, on_progress: OnProgress) -> Exported:
     """`out` appears only once it is whole."""
-    if os.path.lexists(out):
-        raise BusError("bad_setting", f"{printable(str(out))} exists, and is never overwritten: choose another name")
+    check_free(out)
     name = printable(str(form.like))
     if form.like and not is_dataset(form.like):
         raise BusError("bad_input", f"{name} is not the folder of a LeRobot dataset: it has no meta/info.json")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import pydantic
 
 from nori_bus import BusError, printable
-from nori_bus.sdk import Problem, Value, read_document, suggestion
+from nori_bus.sdk import YamlProblem, YamlValue, read_yaml, suggestion
 from nori_bus.sdk.limits import MAX_STATE_WIDTH
 
 _SCALARS = {"int": Annotated[int, pydantic.Field(gt=-(2**63), lt=2**63)], "float": pydantic.FiniteFloat, "bool": bool}
@@ -39,8 +39,8 @@ class Schema:
     @classmethod
     def read(cls, path: Path) -> "Schema":
         try:
-            return _schema(read_document(path))
-        except Problem as problem:
+            return _schema(read_yaml(path))
+        except YamlProblem as problem:
             place = f"{path}, line {problem.line}" if problem.line else str(path)
             raise BusError("bad_setting", f"cannot use the schema {printable(place)}: {problem}") from None
 
@@ -73,7 +73,7 @@ def _annotation(entry: dict[str, Any]) -> Any:
     return Annotated[list[item], pydantic.Field(min_length=fewest, max_length=most, fail_fast=True)]  # type: ignore[valid-type]
 
 
-def _schema(document: Value) -> Schema:
+def _schema(document: YamlValue) -> Schema:
     sections = _entries(document, ["parameters"], ["observations"])
     parameters = _entries(sections["parameters"], ["discrete"], ["tuple", "api_key", "url_path"])
     api_key, url_path = (parameters[name].text() if name in parameters else "" for name in ("api_key", "url_path"))
@@ -89,7 +89,7 @@ def _schema(document: Value) -> Schema:
     )
 
 
-def _observation(value: Value) -> dict[str, Any]:
+def _observation(value: YamlValue) -> dict[str, Any]:
     entries = _entries(value, ["type"], ["min_items", "max_items"], ignored=("description", "example"))
     written = entries.pop("type")
     kind = {name.lower(): name for name in _TYPES}.get(written.text().lower().replace(" ", ""))
@@ -101,7 +101,9 @@ def _observation(value: Value) -> dict[str, Any]:
     return {"type": kind, **lengths}
 
 
-def _entries(value: Value, required: list[str], optional: list[str], ignored: tuple[str, ...] = ()) -> dict[str, Value]:
+def _entries(
+    value: YamlValue, required: list[str], optional: list[str], ignored: tuple[str, ...] = ()
+) -> dict[str, YamlValue]:
     """An unknown key is refused: a misspelled `api_key` would leave the server open."""
     entries = {name: entry for name, entry in value.entries().items() if name not in ignored}
     for name, entry in entries.items():
@@ -114,13 +116,13 @@ def _entries(value: Value, required: list[str], optional: list[str], ignored: tu
     return entries
 
 
-def _switch(value: Value) -> bool:
+def _switch(value: YamlValue) -> bool:
     if value.text().lower() not in _SWITCHES:
         raise value.problem("write true or false")
     return _SWITCHES[value.text().lower()]
 
 
-def _length(value: Value) -> int:
+def _length(value: YamlValue) -> int:
     if not re.fullmatch(r"[0-9]{1,9}", value.text()) or int(value.text()) > MAX_STATE_WIDTH:
         raise value.problem(f"write a whole number from 0 to {MAX_STATE_WIDTH}")
     return int(value.text())

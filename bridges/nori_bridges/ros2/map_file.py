@@ -12,7 +12,7 @@ from nori_bridges.ros2.map import SUFFIXES, VERSION, Entry, Joint, Map
 from nori_bridges.ros2.suggesting import camera_name
 from nori_bridges.ros2.values import ROTATIONS
 from nori_bus import BusError, printable
-from nori_bus.sdk import Problem, Value, check_name, listing, read_document, suggestion
+from nori_bus.sdk import YamlProblem, YamlValue, check_name, listing, read_yaml, suggestion
 
 _WORD = r"[A-Za-z_]\w*"
 _TOPIC = re.compile(rf"(/{_WORD})+", re.ASCII)
@@ -27,14 +27,14 @@ def load_map(path: Path | None, flags: Mapping[str, Any] = {}) -> Map:
         folder = path.parent if path and "urdf" not in flags else Path()
         readers = {**_READERS, "urdf": lambda value: _urdf(value, folder)}
         return _checked(Map(**_fields(given, readers)), given)
-    except Problem as problem:
+    except YamlProblem as problem:
         place = f"{printable(str(path))}:{problem.line}" if problem.line else None
         place = place or (f"the map {printable(str(path))}" if path and not flags else "the map")
         raise BusError("bad_setting", f"{place}: {problem}") from None
 
 
-def _of_file(path: Path) -> dict[str, Value]:
-    given = (document := read_document(path)).entries()
+def _of_file(path: Path) -> dict[str, YamlValue]:
+    given = (document := read_yaml(path)).entries()
     if (version := given.pop("version", None)) is None:
         raise document.problem(f"the first line must be `version: {VERSION}`")
     if version.text() not in (str(VERSION), f"{VERSION}.0"):
@@ -42,7 +42,7 @@ def _of_file(path: Path) -> dict[str, Value]:
     return given
 
 
-def _of_flags(flags: Mapping[str, Any]) -> dict[str, Value]:
+def _of_flags(flags: Mapping[str, Any]) -> dict[str, YamlValue]:
     flags = dict(flags)
     for key in {"cameras", "depth"} & flags.keys():
         pairs = [(name or camera_name(topic), topic) for name, _, topic in (f.rpartition(":") for f in flags[key])]
@@ -50,34 +50,34 @@ def _of_flags(flags: Mapping[str, Any]) -> dict[str, Value]:
         flags[key] = dict(pairs)
     if joints := flags.pop("joints", None):
         if len(flags.get("actions", ())) != 1:
-            raise Problem(0, 0, "--set joints= goes with one topic in --set actions=; for more, write a map file")
+            raise YamlProblem(0, 0, "--set joints= goes with one topic in --set actions=; for more, write a map file")
         flags["actions"] = [{"topic": flags["actions"][0], "joints": joints}]
     return {key: _flag(value) for key, value in flags.items()}
 
 
-def _flag(given: Any) -> Value:
+def _flag(given: Any) -> YamlValue:
     if isinstance(given, dict):
-        return Value({key: _flag(value) for key, value in given.items()}, 0, 0)
+        return YamlValue({key: _flag(value) for key, value in given.items()}, 0, 0)
     if isinstance(given, list | tuple):
-        return Value([_flag(item) for item in given], 0, 0)
-    return Value(None if given is None else str(given), 0, 0)
+        return YamlValue([_flag(item) for item in given], 0, 0)
+    return YamlValue(None if given is None else str(given), 0, 0)
 
 
-def _fields(given: Mapping[str, Value], readers: Mapping[str, Callable[[Value], Any]]) -> dict[str, Any]:
+def _fields(given: Mapping[str, YamlValue], readers: Mapping[str, Callable[[YamlValue], Any]]) -> dict[str, Any]:
     for key, value in given.items():
         if key not in readers:
             raise value.problem(f"there is no such key; {suggestion(key, readers)}")
     return {key: readers[key](value) for key, value in given.items() if value.content is not None}
 
 
-def _topic(value: Value) -> str:
+def _topic(value: YamlValue) -> str:
     topic = "/" + value.text().strip().removeprefix("/")
     if not _TOPIC.fullmatch(topic) or len(topic) > _MAX_TOPIC_CHARS:
         raise value.problem(f"{value.text()[:80]!r} is not a ROS topic, such as /wrist/image_raw")
     return topic
 
 
-def _cameras(value: Value) -> dict[str, str]:
+def _cameras(value: YamlValue) -> dict[str, str]:
     """`name: topic` lines, or a list of topics that name themselves."""
     if isinstance(value.content, dict):
         pairs = [(name, _topic(topic)) for name, topic in value.entries().items()]
@@ -90,7 +90,7 @@ def _cameras(value: Value) -> dict[str, str]:
         raise value.problem(error.message) from None
 
 
-def _number(value: Value) -> float:
+def _number(value: YamlValue) -> float:
     try:
         if math.isfinite(number := float(value.text())):
             return number
@@ -99,8 +99,8 @@ def _number(value: Value) -> float:
     raise value.problem(f"expected a number, such as 0.5, found {value.text()[:80]!r}")
 
 
-def _between(low: float, high: float) -> Callable[[Value], float]:
-    def read(value: Value) -> float:
+def _between(low: float, high: float) -> Callable[[YamlValue], float]:
+    def read(value: YamlValue) -> float:
         if not low <= (number := _number(value)) <= high:
             raise value.problem(f"it must be from {low:g} to {high:g}, not {number:g}")
         return number
@@ -108,8 +108,8 @@ def _between(low: float, high: float) -> Callable[[Value], float]:
     return read
 
 
-def _one_of(choices: Collection[str], **spellings: str) -> Callable[[Value], str]:
-    def read(value: Value) -> str:
+def _one_of(choices: Collection[str], **spellings: str) -> Callable[[YamlValue], str]:
+    def read(value: YamlValue) -> str:
         word = value.text().strip().lower()
         if (word := spellings.get(word, word)) not in choices:
             raise value.problem(f"it cannot be {word[:80]!r}; {suggestion(word, choices)}")
@@ -118,22 +118,22 @@ def _one_of(choices: Collection[str], **spellings: str) -> Callable[[Value], str
     return read
 
 
-def _names(value: Value) -> tuple[str, ...]:
+def _names(value: YamlValue) -> tuple[str, ...]:
     names = tuple(item.text().strip() for item in value.items())
     _check_once(value, names, "in it")
     return names
 
 
-def _check_once(value: Value, names: Iterable[str], where: str) -> None:
+def _check_once(value: YamlValue, names: Iterable[str], where: str) -> None:
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise value.problem(f"{listing(twice)} comes twice {where}")
 
 
-def _entries(value: Value) -> tuple[Entry, ...]:
-    readers: dict[str, Callable[[Value], Any]] = {
+def _entries(value: YamlValue) -> tuple[Entry, ...]:
+    readers: dict[str, Callable[[YamlValue], Any]] = {
         "topic": _topic,
         "joints": _names,
-        "prefix": Value.text,
+        "prefix": YamlValue.text,
         "fields": lambda fields: tuple(dict.fromkeys(map(_one_of(SUFFIXES), fields.items()))),
         "rotation": _one_of(ROTATIONS),
     }
@@ -146,7 +146,7 @@ def _entries(value: Value) -> tuple[Entry, ...]:
     return tuple(entries)
 
 
-def _actions(value: Value) -> tuple[Entry, ...]:
+def _actions(value: YamlValue) -> tuple[Entry, ...]:
     entries = _entries(value)
     _check_once(value, [entry.topic for entry in entries], "in it")
     for entry in entries:
@@ -155,15 +155,15 @@ def _actions(value: Value) -> tuple[Entry, ...]:
     return entries
 
 
-def _range(value: Value) -> list[float]:
+def _range(value: YamlValue) -> list[float]:
     if len(ends := [_number(end) for end in value.items()]) != 2 or ends[0] == ends[1]:
         raise value.problem("expected two different numbers, such as [0, 100]")
     return ends
 
 
-def _joints(value: Value) -> dict[str, Joint]:
+def _joints(value: YamlValue) -> dict[str, Joint]:
     """Our name, then ROS's name alone, or that and its conversion."""
-    readers = {"ros": Value.text, "scale": _number, "offset": _number, "range": _range, "ros_range": _range}
+    readers = {"ros": YamlValue.text, "scale": _number, "offset": _number, "range": _range, "ros_range": _range}
     joints = []
     for name, item in value.entries().items():
         fields = _fields({"ros": item} if isinstance(item.content, str) else item.entries(), readers)
@@ -181,7 +181,7 @@ def _joints(value: Value) -> dict[str, Joint]:
     return dict(joints)
 
 
-def _limits(value: Value) -> dict[str, dict[str, str]]:
+def _limits(value: YamlValue) -> dict[str, dict[str, str]]:
     """The robot checks the fields, as it does those of a profile."""
     return {
         joint.removesuffix(".pos"): {key: field.text() for key, field in fields.entries().items()}
@@ -189,27 +189,27 @@ def _limits(value: Value) -> dict[str, dict[str, str]]:
     }
 
 
-def _urdf(value: Value, folder: Path) -> Path | str:
+def _urdf(value: YamlValue, folder: Path) -> Path | str:
     text = value.text().strip()
     is_topic = _TOPIC.fullmatch(text) and not Path(text).is_file()  # a topic has no dot
     return text if is_topic else folder / Path(text).expanduser()
 
 
-def _node_name(value: Value) -> str:
+def _node_name(value: YamlValue) -> str:
     if not re.fullmatch(r"[A-Za-z]\w{0,99}", name := value.text().strip(), re.ASCII):
         raise value.problem("a ROS node's name has letters, digits and _, and starts with a letter")
     return name
 
 
-def _checked(made: Map, given: Mapping[str, Value]) -> Map:
+def _checked(made: Map, given: Mapping[str, YamlValue]) -> Map:
     if not made.sensed_topics:
-        raise Problem(0, 0, "it names no topic under `cameras`, `depth` or `state`")
+        raise YamlProblem(0, 0, "it names no topic under `cameras`, `depth` or `state`")
     for topic in {entry.topic for entry in made.state} & {*made.cameras.values(), *made.depth.values()}:
         raise given["state"].problem(f"{topic} is also a camera")
     return made
 
 
-_READERS: dict[str, Callable[[Value], Any]] = {
+_READERS: dict[str, Callable[[YamlValue], Any]] = {
     "cameras": _cameras,
     "depth": _cameras,
     "state": _entries,
@@ -220,6 +220,6 @@ _READERS: dict[str, Callable[[Value], Any]] = {
     "stamps": _one_of(("auto", "foreign", "ignore")),
     "silent_after_s": _between(0.01, 60),
     "rate_hz": _between(1, 1000),
-    "robot_type": Value.text,
+    "robot_type": YamlValue.text,
     "node_name": _node_name,
 }

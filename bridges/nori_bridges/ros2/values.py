@@ -8,8 +8,7 @@ from nori_bridges.ros2 import cdr
 from nori_bridges.ros2.cdr import Fields
 from nori_bridges.ros2.map import SUFFIXES, Column, Entry, Map
 from nori_bus import BusError
-from nori_bus.sdk import listing
-from nori_bus.wire.rotations import FORMS
+from nori_bus.sdk import convert_rotation, listing
 
 Numbers = dict[str, float]
 
@@ -91,7 +90,7 @@ class Translator:
         elif self.type_name == cdr.JOINT_STATE:
             message = {**header, "name": names, self._fields[0]: values}
         elif self.type_name == cdr.POSE:
-            orientation = FORMS[self.entry.rotation].read(values[3:])
+            orientation = convert_rotation(values[3:], self.entry.rotation, "quaternion")
             message = {**header, "position": values[:3], "orientation": orientation}
         else:
             given = {column.ros_name: value for column, value in zip(self.columns, values, strict=True)}
@@ -145,10 +144,10 @@ class Translator:
         return self._of_joints(self.entry.joints, message["data"])
 
     def _of_pose(self, message: Fields) -> Iterable[tuple[str, float]]:
-        quaternion = FORMS["quaternion"].read(message["orientation"])
+        quaternion = convert_rotation(message["orientation"], "quaternion", "quaternion")  # of unit length
         if not all(map(math.isfinite, quaternion)):
             raise BusError("bad_input", f"its orientation {message['orientation']} is no rotation")
-        orientation = FORMS[self.entry.rotation].write(quaternion)
+        orientation = convert_rotation(quaternion, "quaternion", self.entry.rotation)
         return zip(_POSITION + ROTATIONS[self.entry.rotation], (*message["position"], *orientation), strict=True)
 
 

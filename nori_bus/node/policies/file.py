@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from nori_bus.errors import listing, suggestion
-from nori_bus.files.document import Value, read_document
+from nori_bus.files.document import YamlValue, read_yaml
 from nori_bus.launch.reading import VARIABLE_NAME, Reader
 from nori_bus.node.policies.settings import Lineup, PolicySettings
 from nori_bus.plugins import ADAPTERS
@@ -25,12 +25,12 @@ def read_policies_file(path: Path, defaults: PolicySettings) -> Lineup:
     """`defaults` holds the limits that a policy does not give. No adapter is imported."""
     reader = Reader(path.absolute().parent, os.environ)
     with reader.checking(path):
-        document = read_document(path)
+        document = read_yaml(path)
         top = reader.top_level(document, VERSION, ("default", "policies"))
         listed = top["policies"].entries() if "policies" in top else {}
         if not 1 <= len(listed) <= MAX_POLICIES:
             raise top.get("policies", document).problem(f"name 1 to {MAX_POLICIES} policies under `policies`")
-        given: dict[str, dict[str, Value]] = {}
+        given: dict[str, dict[str, YamlValue]] = {}
         for name, entry in listed.items():
             with reader.noting(entry):
                 given[check_name(name, "policy")] = reader.known(entry.entries(), _POLICY_KEYS)
@@ -45,7 +45,7 @@ def read_policies_file(path: Path, defaults: PolicySettings) -> Lineup:
 
 
 def _policy(
-    entry: Value, given: Mapping[str, Value], live: list[str], reader: Reader, defaults: PolicySettings
+    entry: YamlValue, given: Mapping[str, YamlValue], live: list[str], reader: Reader, defaults: PolicySettings
 ) -> PolicySettings:
     if "kind" not in given:
         reader.note(entry.problem("give its `kind`, such as lerobot or onnx"))
@@ -56,7 +56,7 @@ def _policy(
     return settings
 
 
-def _with(settings: PolicySettings, key: str, value: Value, live: list[str], reader: Reader) -> PolicySettings:
+def _with(settings: PolicySettings, key: str, value: YamlValue, live: list[str], reader: Reader) -> PolicySettings:
     match key:
         case "kind":
             ADAPTERS.check(kind := reader.text(value))
@@ -81,7 +81,7 @@ def _with(settings: PolicySettings, key: str, value: Value, live: list[str], rea
             return replace(settings, **{key.replace("-", "_"): reader.convert(value, SECONDS)})
 
 
-def _live_name(value: Value, live: list[str], reader: Reader) -> str:
+def _live_name(value: YamlValue, live: list[str], reader: Reader) -> str:
     if (name := reader.text(value)) not in live:
         raise value.problem(
             f"this must name a policy that is no shadow, not {name[:80]}; {suggestion(name[:80], live)}"

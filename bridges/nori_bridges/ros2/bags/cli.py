@@ -1,6 +1,7 @@
 """`nori-bus import`."""
 
 import json
+import signal
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
@@ -9,9 +10,7 @@ from typing import Any
 import click
 
 from nori_bus import printable
-from nori_bus.process.flags import PATH, json_option
-from nori_bus.process.signals import handling, interrupt
-from nori_bus.sdk import Progress
+from nori_bus.sdk import PATH, Progress
 
 
 @click.command("import")
@@ -26,7 +25,7 @@ from nori_bus.sdk import Progress
     default="raw",
     help="How to store frames that are no JPEG already. jpeg is about ten times smaller, and loses a little.",
 )
-@json_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 def import_bag(path: Path, out: Path | None, map_path: Path | None, robot: str, as_json: bool, **choices: Any) -> None:
     """Turn a ROS 2 bag into a recording. It needs no ROS.
 
@@ -41,7 +40,8 @@ def import_bag(path: Path, out: Path | None, map_path: Path | None, robot: str, 
     if out is None:
         return _print_a_map(path)
     robot_map, robot = load_map(map_path) if map_path else None, check_name(robot, "robot")
-    with handling(interrupt, "SIGTERM"), Progress("importing") as progress:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half a recording is removed
+    with Progress("importing") as progress:
         done = importing.import_bag(path, out, robot_map, robot=robot, on_progress=progress, **choices)
     for warning in done.warnings:
         click.echo(f"Warning: {printable(str(path))}: {warning}", err=True)

@@ -14,10 +14,8 @@ from nori_bridges.ros2.map import Map
 from nori_bridges.ros2.suggesting import suggest
 from nori_bridges.ros2.values import ACTION_TYPES, IMAGE_TYPES, STATE_TYPES
 from nori_bus import BusError, printable
-from nori_bus.recording.format import IMPORTED_NOTE
-from nori_bus.recording.writer import check_free
 from nori_bus.sdk import listing
-from nori_bus.sdk.recordings import RecordingWriter
+from nori_bus.sdk.recordings import RecordingWriter, check_free
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,9 +47,8 @@ def import_bag(
     if not fitted.map.sensed_topics:
         found = listing(f"{name} ({topic.type_name})" for name, topic in survey.topics.items())
         raise BusError("bad_input", f"{bag.name} has no camera and no joint state, and no map names another: {found}")
-    notes = {IMPORTED_NOTE: printable(path.resolve().name)}
-    notes |= {"missing from the bag": listing(survey.faults)} if survey.faults else {}
-    writer = RecordingWriter(out, notes=notes)
+    notes = {"missing from the bag": listing(survey.faults)} if survey.faults else {}
+    writer = RecordingWriter(out, notes=notes, imported_from=printable(path.resolve().name))
     try:
         with writer:
             converter = Converter(fitted, writer.write, robot, task, encoding)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from nori_bus import BusError, printable
-from nori_bus.recording.container import Container
 from nori_bus.sdk import needs_extra
 from nori_bus.sdk.limits import MAX_FRAME_BYTES
+from nori_bus.sdk.recordings import Container
 
 with needs_extra("record"):
     import zstandard
