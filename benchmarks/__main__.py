@@ -16,6 +16,8 @@ _NAMES = (
     "scaling",
     "replicas",
     "player",
+    "grasp",
+    "deltas",
     "far_link",
     "tick",
     "recording",

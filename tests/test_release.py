@@ -151,3 +151,25 @@ def test_either_releases_commands_stop_and_resume_a_robot(pair, released, rig):
             assert "arm1 acknowledged the stop" in run(rig, tool, "-m", "nori_bus", "stop", *flags)
             assert "STOPPED by arm1" in run(rig, tool, "-m", "nori_bus", "status", *flags)
             assert "arm1 acknowledged the resume" in run(rig, tool, "-m", "nori_bus", "resume", *flags)
+
+
+def test_a_released_robot_is_refused_deltas_before_it_moves(released, rig):
+    node = rig.node("onnx", model=REACH_POLICY, action_kinds="delta")
+    command = (
+        released,
+        "-m",
+        "nori_bus",
+        "robot",
+        "--driver",
+        "sim",
+        "--node",
+        node.address,
+        "--keys",
+        rig.bundle("arm1"),
+    )
+    done = subprocess.run(
+        command, cwd=rig.folder, capture_output=True, text=True, timeout=120, stdin=subprocess.DEVNULL
+    )
+    assert done.returncode == 1
+    assert "the policy gives deltas for shoulder, elbow" in done.stderr
+    assert "the robot is ready" not in done.stderr

@@ -87,7 +87,7 @@ def _space(meta: Meta, recorded: Meta) -> ActionSpace:
 def _resampled(space: ActionSpace, actions: Floats, stride: float, most_rows: int) -> Floats:
     """A new row for every `stride` old ones. Positions are interpolated, and deltas summed."""
     path = np.vstack([space.zero, space.added_up(space.zero, actions.astype(np.float64))])
-    last = len(actions) - max(1.0, stride if space.is_delta.any() else 1.0)
+    last = len(actions) - (stride if space.is_delta.all() else max(1.0, stride) if space.is_delta.any() else 1.0)
     rows = [
         np.where(
             space.is_delta, space.as_deltas(space.at(path, at), space.at(path, at + stride)), space.at(actions, at)

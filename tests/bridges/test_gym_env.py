@@ -88,3 +88,24 @@ def test_an_environment_of_forces_with_a_rendered_camera():
 def test_what_cannot_work_is_refused_by_name(settings, code, words):
     with refused(code, words):
         connected(**settings)
+
+
+@pytest.mark.slow
+def test_an_environment_says_whether_it_takes_deltas(rig):
+    """MountainCar's one action is as good as any: the driver only passes it on."""
+    script = Script(
+        lambda _: np.full((8, 1), 0.25), joints=("push",), cameras=(), horizon=8, state_dim=0, action_kinds="delta"
+    )
+    flags = ["--driver=gym", "--set=env=MountainCarContinuous-v0", "--set=joints=push", "--dry-run"]
+    variables = bus_variables(rig, script.serve(rig))
+    with Child("nori-bus", "robot", *flags, env=variables) as robot:
+        assert "gives deltas for push, where the robot takes velocities" in robot.finish(status=1)
+    with Child("nori-bus", "robot", *flags, "--set=action_kinds=delta", "--json", env=variables) as robot:
+        assert json.loads(robot.finish().splitlines()[-1])["sessions"][0]["first_target"] == {"push": 0.25}
+
+
+def test_a_position_that_is_not_observed_reads_as_its_last_target():
+    driver = connected(env="Pendulum-v1", joints="grip", action_kinds="absolute")
+    assert (driver.velocity_joints, driver.observe().state["grip"]) == ((), 0)
+    driver.apply({"grip": 1.5})
+    assert driver.observe().state["grip"] == 1.5

@@ -72,7 +72,7 @@ def test_late_ticks_change_neither_the_rate_nor_the_speed(path, states_its_rate)
 
 
 def test_deltas_are_neither_repeated_nor_resampled(path):
-    run = Ticks(deltas=True)
+    run = Ticks(action_kinds={"a": "delta"})
     run.period_s = 1 / 27
     run.episode(True, (POLICY, 54)).write(path)
     assert ticks(path) == [[*range(54)]]

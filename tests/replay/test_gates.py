@@ -78,12 +78,12 @@ def test_the_seam_gate_names_the_act(demo_run):
     assert "jumps at the seam" in result.stdout
 
 
-def compared(time_s, new, recorded=None, previous=None, new_hz=10, **fields):
+def compared(time_s, new, recorded=None, previous=None, new_hz=10, meaning=(), **fields):
     """One joint, whose rows are given."""
     new, recorded = (np.array(rows, np.float32)[:, None] for rows in (new, recorded or new))
     call, timing = Call(timeout_s=1), Timing(queue_ms=0, decode_ms=0, compute_ms=0)
     case = Case(time_s=time_s, where="", call=call, expected=recorded, meta=Meta(dof=1, chunk_hz=10), **fields)
-    chunk = Chunk(meta=Meta(dof=1, chunk_hz=new_hz), seed=0, timing=timing, actions=new)
+    chunk = Chunk(meta=Meta(dof=1, chunk_hz=new_hz, **dict(meaning)), seed=0, timing=timing, actions=new)
     return compare(1, case, call, chunk, previous)
 
 
@@ -99,3 +99,22 @@ def test_a_seam_is_the_jump_at_the_moment_of_taking_over():
 def test_chunks_at_other_rates_are_compared_at_the_same_times():
     assert compared(0, [0, 0.5, 1, 1.5, 2, 9], recorded=[0, 1, 2], new_hz=20).error.tolist() == [[0]] * 5
     assert compared(0, [0, 2, 5], recorded=[0, 1, 2, 3, 4], new_hz=5).error.tolist() == [[0], [0], [1]]
+
+
+def test_angles_are_compared_by_the_shortest_way():
+    angle = {"rotations": {"0": "degrees"}}
+    first = compared(0, [179, -179, -177], recorded=[-179, 179, -177], meaning=angle)
+    assert first.error.tolist() == [[2], [2], [0]]
+    assert compared(0.05, [-179], previous=first, meaning=angle).seam == pytest.approx([1])
+    assert compared(0, [170, 180, 190], recorded=[170, -170], new_hz=20, meaning=angle).error.tolist() == [[0]] * 3
+
+
+def test_deltas_at_another_rate_are_compared_by_their_sums():
+    deltas = {"action_kinds": {"*": "delta"}}
+    assert compared(0, [3, 7, 9], recorded=[1, 2, 3, 4], new_hz=5, meaning=deltas).error.tolist() == [[0]] * 2
+    assert compared(0, [1, 1, 2, 2], recorded=[2, 4], new_hz=20, meaning=deltas).error.tolist() == [[0]] * 4
+
+
+def test_the_guard_adds_deltas_up_from_the_recorded_state(heedful_run, profile):
+    report = check(heedful_run, "--set", "action_kinds=delta", "--profile", profile)
+    assert "past the limit" in report["findings"][0]["message"]

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from benchmarks import deltas
 from nori_bus import BusError, Guidance, Prediction, Reading
 from nori_bus.robot.config.binding import Arm
 from nori_bus.robot.config.calibration import Calibration, Scale
@@ -289,3 +290,13 @@ def test_values_that_make_no_rotation_are_rejected():
     run = turning("quaternion", Rotation.identity(), lambda _: np.zeros((5, 4)))
     run.play(1)
     assert "a in row 0 is nan" in run.said("fault")[0]
+
+
+# The demo's policy
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("rate_hz", deltas.RATES_HZ)
+def test_the_demo_policy_succeeds_as_often_when_it_gives_deltas(rate_hz):
+    absolute, *wrapped = (len(deltas.measure(form, rate_hz, delay_ms=300, episodes=20)) for form in deltas.FORMS)
+    assert min(wrapped) >= absolute >= 19

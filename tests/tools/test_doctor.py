@@ -2,6 +2,7 @@ import json
 import socket
 import time
 
+import numpy as np
 import pytest
 
 from nori_bus import Client
@@ -128,3 +129,10 @@ def test_a_topics_timing(changes, level, check, words):
     (finding,) = [one for one in fit.of_timing(TopicStatistics(**fields | changes), 0.5) if one.level != "ok"]
     assert finding[:2] == (level, check)
     assert words in finding.fix
+
+
+@pytest.mark.parametrize("declared", [None, "delta", "absolute"])
+def test_undeclared_actions_that_look_like_deltas(bench, declared):
+    bench.serve(act=lambda _: np.full((20, 2), 0.5), action_kinds=declared).robot()
+    found = complaints(*bench.flags(bench.rig.bundle("arm1")), status=0)
+    assert ("look like deltas" in found.get("call", "")) == (declared is None)

@@ -5,6 +5,7 @@ import logging
 import math
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from nori_bridges.lerobot_robot.answers import AnswerTimes
 from nori_bridges.lerobot_robot.calibration import refusing_calibration
 from nori_bridges.lerobot_robot.cameras import Frames, make_safe_to_close, warn_of_depth_unit
 from nori_bridges.lerobot_robot.flags import parse_flags, refusing
+from nori_bridges.lerobot_robot.kinematics import UrdfKinematics
 from nori_bus import BusError, Driver, Reading
-from nori_bus.sdk import listing, needs_extra
+from nori_bus.sdk import ActionSpace, listing, needs_extra
 from nori_foreign.lerobot import depth_camera
 
 with needs_extra("lerobot"):
@@ -33,11 +35,19 @@ _PROFILES = {"so100_follower": "so101", "so101_follower": "so101", "bi_so_follow
 class LeRobotDriver(Driver):
     """`velocity_joints` names the actions that are no positions, where their names do not show it.
 
-    `self_calibrates` is for a robot that calibrates as it connects, with nobody's help.
+    `self_calibrates` is for a robot that calibrates as it connects, with nobody's help. With a `urdf`, a policy may
+    read and give poses of its frame `ee_frame`. `action_kinds` and `rotations` are as in docs/actions.md.
     """
 
     def __init__(
-        self, flags: tuple[str, ...] = (), velocity_joints: tuple[str, ...] = (), self_calibrates: bool = False
+        self,
+        flags: tuple[str, ...] = (),
+        velocity_joints: tuple[str, ...] = (),
+        self_calibrates: bool = False,
+        action_kinds: str = "",
+        rotations: str = "",
+        urdf: Path | None = None,
+        ee_frame: str = "gripper_frame_link",
     ) -> None:
         config = parse_flags(flags)
         with refusing(f"LeRobot could not build {config.type}"):
@@ -60,12 +70,17 @@ class LeRobotDriver(Driver):
         self._frames = Frames(_parts(robot), [*self.cameras, *self._depths], stands_still=not self.is_real)
         for camera in self._frames.cameras:
             make_safe_to_close(camera)
+        self.action_kinds, self.rotations = action_kinds, rotations
         self.velocity_joints = self._velocities(velocity_joints)
         if not self.is_real:
             self.rate_hz = robot.descriptor.fps
+        in_degrees = all(getattr(getattr(arm, "config", None), "use_degrees", True) for arm in _parts(robot))
         if config.type in _PROFILES:
-            in_degrees = all(arm.config.use_degrees for arm in _parts(robot) if hasattr(arm.config, "use_degrees"))
             self.units, self.profile = ("degrees", _PROFILES[config.type]) if in_degrees else ("normalized", None)
+        if urdf and not in_degrees:
+            raise BusError("bad_setting", "urdf= needs joints in degrees: give --robot.use_degrees=true")
+        if urdf:
+            self.units, self.kinematics = "degrees", UrdfKinematics(urdf, ee_frame, self.joints)
 
     def connect(self) -> None:
         with (
@@ -161,13 +176,17 @@ class LeRobotDriver(Driver):
     def _velocities(self, named: Sequence[str]) -> tuple[str, ...]:
         if unknown := [name for name in named if name not in self.joints]:
             raise BusError("bad_setting", f"velocity_joints has {listing(unknown)}, not of {listing(self.joints)}")
-        velocities = [name for name in self.joints if name in named or name.endswith(_ZERO_AT_REST)]
-        unmeasured = [name for name in self.joints if name not in (*velocities, *self._state_names)]
+        kinds = zip(self.joints, ActionSpace(self.joints, self.action_kinds, self.rotations).declared, strict=True)
+        undeclared = [name for name, kind in kinds if kind is None]
+        velocities = [
+            name for name in self.joints if name in named or (name in undeclared and name.endswith(_ZERO_AT_REST))
+        ]
+        unmeasured = [name for name in undeclared if name not in (*velocities, *self._state_names)]
         if unmeasured and self.is_real:
             raise BusError(
                 "bad_setting",
                 f"the robot does not measure {listing(unmeasured)}, so they cannot be held; if zero stops them, "
-                "name them in --set velocity_joints=a,b",
+                "name them in --set velocity_joints=a,b, or in --set action_kinds=a:delta,b:delta",
             )
         return (*velocities, *unmeasured)
 

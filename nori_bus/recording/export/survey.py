@@ -104,7 +104,8 @@ class Survey:
         time_s, message, _ = entry
         name, data = message.topic.partition("/")[2], message.data if isinstance(message.data, dict) else {}
         if name == "motion":
-            self.sends_deltas |= data.get("deltas") is True
+            kinds = data.get("action_kinds")
+            self.sends_deltas |= isinstance(kinds, dict) and "delta" in kinds.values()
         elif name == "chunks" and isinstance(data.get("task"), str):
             self._set_task(time_s, data["task"])
         elif (record := message.call) and record.chunk:

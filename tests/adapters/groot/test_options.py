@@ -9,6 +9,7 @@ import pytest
 
 from nori_bus import Continuation, Observation
 from nori_bus.policy.loading import build_adapter
+from nori_bus.sdk import ActionSpace
 from tests.support.bridges import groot_bridge, openpi_bridge
 from tests.support.bus import refused
 from tests.support.checkpoints import CAMERAS, MEAN, STD
@@ -298,3 +299,15 @@ def test_older_versions_are_refused_with_the_cause_and_a_remedy(config, words, t
     (tmp_path / "config.json").write_text(json.dumps(config))
     with refused("load_failed", "another backbone", "fine-tune nvidia/GR00T-N1.7-3B", *words):
         adapter_of(tmp_path, load=False)
+
+
+def test_what_the_checkpoint_says_of_its_actions_is_in_the_contract(copied):
+    folder = edit(copied("nvidia"), action={"action_configs": [{"rep": "DELTA"}, {"rep": "ABSOLUTE"}]})
+    meta = adapter_of(folder, load=False).meta
+    assert (ActionSpace.of(meta).kinds, meta.implied) == (("delta",) * 5 + ("absolute",), ("action_kinds",))
+
+    sidecar = {"joints": list("ABCDEF"), "Action_Kinds": {"A": "velocity"}, "rotations": {"D+E+F": "euler"}}
+    (folder / "nori_meta.json").write_text(json.dumps(sidecar))
+    space = ActionSpace.of(meta := adapter_of(folder, load=False).meta)
+    assert space.declarations == {"action_kinds": {"A": "velocity"}, "rotations": {"D+E+F": "euler"}}
+    assert not meta.implied

@@ -264,3 +264,12 @@ def test_what_a_checkpoint_was_not_trained_for_is_refused(copied):
         config["action_mode"] = "discrete"
     with refused("load_failed", "only as tokens", "action_mode"):
         describe(folder)
+
+
+@pytest.mark.parametrize(("mode", "deltas"), [("absolute joint pose", 0), ("delta end-effector pose", 5)])
+def test_the_control_mode_says_whether_actions_are_deltas(copied, mode, deltas):
+    with edited_json((folder := copied("original")) / "norm_stats.json") as stats:
+        (robot,) = stats["metadata_by_tag"].values()
+        robot["control_mode"], robot["action_stats"]["mask"] = mode, [True] * 5 + [False]
+    meta = build_adapter("molmoact2", {"model": str(folder)}, load=False).meta
+    assert meta.action_kinds == {str(column): "delta" for column in range(deltas)}
