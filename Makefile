@@ -17,7 +17,7 @@ demo-lerobot: out/act/model.safetensors
 test: env
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
-test-slow: env $(ROS_ENV)
+test-slow: env .placo/.installed $(ROS_ENV)
 	$(BIN)/python -m pytest -m slow $(ARGS)
 
 lint: .venv/.installed
@@ -54,6 +54,10 @@ out/act/model.safetensors: | .venv/.installed
 # The real openpi client needs numpy below 2.
 .venv-openpi/.installed: tests/openpi-requirements.txt
 	@scripts/make_env.sh .venv-openpi "3.12 3.11 3.10" --requirement tests/openpi-requirements.txt
+	@touch $@
+
+.placo/.installed: tests/placo-requirements.txt | .venv/.installed
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --target .placo --requirement $<
 	@touch $@
 
 # As on a robot: ROS's Python, which is 3.10 on Humble, with nori-bus and none of its extras.

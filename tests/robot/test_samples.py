@@ -22,6 +22,14 @@ def test_a_version_2_profile_keeps_its_meaning():
     assert [profile.limits_of(joint).max_acceleration for joint in ("shoulder_lift", "gripper")] == [3000, 8000]
 
 
+def test_a_version_2_profiles_thresholds_and_workspace_keep_their_meaning():
+    profile = load_profile(SAMPLES / "profile-2-stops.json")
+    thresholds = {name: (one.min, one.max, one.for_s) for name, one in profile.thresholds.items()}
+    assert thresholds == {"force_z": (-20, 20, 0), "lift.current": (None, 1.5, 0.2)}
+    box = profile.workspace
+    assert (box.min, box.max, box.tolerance) == ((0.05, -0.3, 0.01), (0.45, 0.3, 0.4), 0.01)
+
+
 def test_a_version_1_calibration_keeps_its_meaning():
     scales = load_calibration(SAMPLES / "calibration-1.json").scales
     assert {joint: (scale.gain, scale.offset, scale.inverse) for joint, scale in scales.items()} == {
