@@ -21,6 +21,7 @@ _NAMES = (
     "far_link",
     "tick",
     "recording",
+    "ros2",
     "abilities",
 )
 

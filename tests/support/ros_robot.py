@@ -42,7 +42,7 @@ class Robot:
     def __init__(self, executor, make_up):
         self.executor, self.make_up = executor, make_up
         self.node = self.add_node("robot")
-        self.pose, self.tool = dict(make_up["pose"]), None
+        self.pose, self.tool, self.shown_s = dict(make_up["pose"]), None, None
         self.silent, self.late_s, self.began_s = set(), {}, time.time()
         self.publishers, self.frames, self.subscriptions, self.clients = {}, {}, {}, {}
         for controller in make_up.get("controllers", ()):
@@ -104,6 +104,7 @@ class Robot:
     def stamp(self, topic):
         pace, now_s = self.make_up.get("sim_pace"), time.time()
         time_s = 100 + pace * (now_s - self.began_s) if pace else now_s + self.make_up.get("clock_offset_s", 0)
+        time_s = self.shown_s or time_s
         return Time(nanoseconds=round((time_s - self.late_s.get(topic, 0)) * 1e9)).to_msg()
 
     def publish(self, topic, message, qos=None):
@@ -116,7 +117,7 @@ class Robot:
             self.publishers[topic].publish(message)
 
     def publish_state(self):
-        if "sim_pace" in self.make_up:
+        if self.shown_s or "sim_pace" in self.make_up:
             self.publish("/clock", Clock(clock=self.stamp("/clock")), "best_effort")
         for topic, joints in self.make_up.get("state", {"/joint_states": list(self.pose)}).items():
             names = random.sample(joints, len(joints))
@@ -142,8 +143,9 @@ class Robot:
         size = {"height": shape[0], "width": shape[1], "step": rows.shape[1]}
         self.frames[topic] = Image(encoding=encoding, data=array("B", rows.tobytes()), **size)
 
-    def show(self, pose, frames):
-        self.pose = pose
+    def show(self, pose, frames, time_s):
+        """For a puppet, whose physics are elsewhere."""
+        self.pose, self.shown_s = pose, time_s
         for topic, frame in frames.items():
             self.set_frame(topic, **frame)
         self.publish_state()

@@ -29,6 +29,11 @@ def is_depth(message: Fields) -> bool:
     return "compresseddepth" in encoding or encoding.partition(";")[0].strip() in _DEPTH_TYPES.keys() - {"mono16"}
 
 
+def check_frame(message: Fields) -> None:
+    """Raises if it is of no use as either kind. image_transport offers each camera in forms that cannot work."""
+    (depth_frame if is_depth(message) else colour_frame)(message)
+
+
 def colour_frame(message: Fields) -> Image | Pixels:
     if is_depth(message):
         raise BusError("bad_input", "its frames are depth: list the topic under `depth`, not under `cameras`")

@@ -21,6 +21,7 @@ from nori_bridges.serving.foreign_clock import ForeignClock
 CLOCK_TOPIC = "/clock"
 MAX_BELIEVED_AGE_S = 2.0
 _MAX_LEAD_S = 0.02  # synchronised clocks differ by less
+_SET_BACK_AFTER_S = 60.0  # an old message must not pass for a clock that was set
 _MAX_CLOCK_READINGS = 4096
 _MAX_STREAMS = 1024
 _PACE_OVER_S = 2.0
@@ -108,7 +109,7 @@ class Stamps:
         if stream.is_on_our_clock:
             return arrived_s - max(age_s, 0.0)
         if stream.foreign is None:
-            stream.foreign, self.offsets_s[topic] = ForeignClock(), age_s
+            stream.foreign, self.offsets_s[topic] = ForeignClock(_SET_BACK_AFTER_S), age_s
         return stream.foreign.captured_s(stamp_s, arrived_s)
 
 

@@ -27,6 +27,7 @@ class Seen:
     is_depth: bool = False
     joints: tuple[str, ...] = ()
     remark: str = ""
+    problem: str = ""  # why it is of no use
 
 
 def camera_name(topic: str) -> str:
@@ -41,7 +42,8 @@ def is_named_as_command(topic: str, type_name: str) -> bool:
 
 def suggest(topics: Sequence[Seen]) -> Map:
     """Only what needs no guess: cameras, joint states, and commands whose values have names."""
-    topics = sorted(topics, key=lambda seen: (seen.topic != _JOINT_STATES, seen.topic))
+    usable = (seen for seen in topics if not seen.problem)
+    topics = sorted(usable, key=lambda seen: (seen.topic != _JOINT_STATES, seen.topic))
     images = [seen for seen in topics if seen.type_name in IMAGE_TYPES]
     joint_states = [seen for seen in topics if seen.type_name == cdr.JOINT_STATE and not seen.is_command]
     state = _apart(joint_states)
@@ -107,7 +109,8 @@ def _commands(topics: Sequence[Seen], state: Sequence[Entry]) -> tuple[Entry, ..
 def _lines(topics: Sequence[Seen], made: Map) -> Iterator[str]:
     width = max((len(seen.topic) for seen in topics), default=0)
     yield "# Topics:"
-    yield from (printable(f"#   {seen.topic:{width}}  {seen.type_name}  {seen.remark}".rstrip()) for seen in topics)
+    for seen in topics:
+        yield printable(f"#   {seen.topic:{width}}  {seen.type_name}  {seen.problem or seen.remark}".rstrip())
     yield f"version: {VERSION}"
     yield "units: radians  # the policy's: radians or degrees"
     for section, cameras in (("cameras", made.cameras), ("depth", made.depth)):

@@ -223,12 +223,9 @@ def test_any_clock_will_do_and_old_stamps_are_a_hold(cell, clock, warning):
     moves(robot, mock)
     assert diagnosed(robot, mock, warning or "playing")["level"] == bool(warning)
 
-    for step in range(1, 400):  # a backlog that grows: the stamps still rise
-        mock.do("delay", topic="/joint_states", late_s=step * 0.012)
-        mock.next(ARM)
-        if "by its stamps" in robot.log:
-            break
-    assert "s old by its stamps" in robot.log
+    mock.do("delay", topic="/joint_states", late_s=10)
+    diagnosed(robot, mock, "s old by its stamps")
+    assert stands_still(mock)
 
 
 def test_a_camera_that_comes_back_with_another_qos_is_heard(cell):

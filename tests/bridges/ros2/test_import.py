@@ -182,6 +182,7 @@ def test_with_no_map_it_takes_what_needs_no_guess(tmp_path):
     more = [
         ("/top/image_raw/compressed", cdr.COMPRESSED_IMAGE, START_S + 0.1, {"format": "jpeg", "data": jpeg}),
         ("/top/range/image", cdr.IMAGE, START_S + 0.1, depth),
+        ("/top/range/image/compressed", cdr.COMPRESSED_IMAGE, START_S + 0.1, {"format": "16UC1; jpeg compressed"}),
         ("/tool/wrench", cdr.WRENCH, START_S + 0.1, {}),
     ]
     bag = write_bag(tmp_path / "run", in_order(*arm_messages(8), *more))

@@ -29,6 +29,10 @@ def test_on_another_hosts_clock_only_a_backlog_is_age(offset_s):
     assert ages_s([(START_S + offset_s + sent_s, now_s) for sent_s, now_s in times_s]) == [0, 0, 0.3, 1]
 
 
+def test_on_another_hosts_clock_an_older_stamp_is_late_unless_the_clock_was_plainly_set():
+    assert ages_s([(500, 1), (497, 1.1), (500.2, 1.2), (10, 1.3)]) == [0, 3.1, 0, 0]
+
+
 def test_a_repeated_stamp_is_no_newer_and_none_is_the_arrival():
     assert ages_s([(7, 1), (7, 2), (0, 3), (0, 4)]) == [0, 1, 0, 0]
     assert ages_s([(7, 1), (7, 2)], "ignore") == [0, 0]

@@ -26,6 +26,7 @@ from nori_bus import BusError, Depth, Image, Message, State, printable
 from nori_bus.sdk.limits import MAX_INSTRUCTION_CHARS
 
 PAUSE_S = 2.0
+_MAX_TIME_S = 2**32
 _MAX_START_DELAY_S = 60.0  # a trajectory stamped further ahead is on another clock
 
 
@@ -88,7 +89,7 @@ class Converter:
 
     def _take(self, stored: Stored) -> None:
         topic, type_name, logged_s, _ = stored
-        if type_name != self._fitted.types.get(topic) or logged_s < 0:
+        if type_name != self._fitted.types.get(topic) or not 0 <= logged_s < _MAX_TIME_S - self._shift_s:
             raise BusError("bad_input", f"it is a {printable(type_name, 80)} of the time {logged_s:.0f} s")
         message = cdr.read(type_name, payload(stored))
         stamp_s = 0.0 if self._map.stamps != "auto" else cdr.seconds(message.get("stamp"))

@@ -45,7 +45,7 @@ def import_bag(
     survey = Survey(bag, lambda done: on_progress(done / 2))
     fitted = Fitted(robot_map or suggest(survey.seen()), survey)
     if not fitted.map.sensed_topics:
-        found = listing(f"{name} ({topic.type_name})" for name, topic in survey.topics.items())
+        found = listing(f"{name} ({topic.problem or topic.type_name})" for name, topic in survey.topics.items())
         raise BusError("bad_input", f"{bag.name} has no camera and no joint state, and no map names another: {found}")
     notes = {"missing from the bag": listing(survey.faults)} if survey.faults else {}
     writer = RecordingWriter(out, notes=notes, imported_from=printable(path.resolve().name))
@@ -82,8 +82,11 @@ def _refusals(converter: Converter, survey: Survey, *, is_strict: bool) -> Itera
 
 def _wanting_a_map(left_out: list[str], survey: Survey) -> Iterator[str]:
     for topic in left_out:
-        type_name, is_a_copy = survey.topics[topic].type_name, f"{topic}/compressed" in survey.topics
-        if type_name == cdr.FLOAT_ARRAY:
+        type_name = survey.topics[topic].type_name
+        is_a_copy = any(f"{topic}/{form}" in survey.topics for form in ("compressed", "compressedDepth"))
+        if problem := survey.topics[topic].problem:
+            yield f"{listing([topic])} was left out: {problem}"
+        elif type_name == cdr.FLOAT_ARRAY:
             yield f"{listing([topic])} was left out: its values have no names, so list its `joints` in a --map"
         elif type_name in (*STATE_TYPES, *ACTION_TYPES, *IMAGE_TYPES) and not is_a_copy:
             yield f"{listing([topic])} was left out: to keep it, name it in a --map"

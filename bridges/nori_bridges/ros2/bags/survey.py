@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from nori_bridges.ros2 import cdr, pictures
@@ -23,7 +22,8 @@ class Topic:
     type_name: str
     messages: int = 0
     last_s: float = -math.inf
-    is_depth: bool | None = None
+    is_depth: bool | None = None  # known from the first frame that can be decoded
+    problem: str = ""  # if there is none
     joints: dict[str, set[str]] = field(default_factory=dict)  # ROS's names, and JointState's fields that have them
 
 
@@ -54,6 +54,7 @@ class Survey:
                 is_depth=bool(topic.is_depth),
                 joints=tuple(topic.joints),
                 remark=f"{topic.messages} messages",
+                problem=topic.problem,
             )
             for name, topic in self.topics.items()
         ]
@@ -65,11 +66,14 @@ class Survey:
             self.topics[message.topic] = Topic(message.type_name)
         topic = self.topics[message.topic]
         topic.messages += 1
-        with suppress(BusError):  # the second pass counts these
+        try:
             if message.type_name in IMAGE_TYPES and topic.is_depth is None:
-                topic.is_depth = pictures.is_depth(cdr.read(message.type_name, payload(message)))
+                pictures.check_frame(frame := cdr.read(message.type_name, payload(message)))
+                topic.is_depth, topic.problem = pictures.is_depth(frame), ""
             elif message.type_name in (cdr.JOINT_STATE, cdr.TRAJECTORY) and len(topic.joints) < _MAX_JOINTS:
                 _note_joints(topic, cdr.read(message.type_name, payload(message)))
+        except BusError as error:  # the second pass counts these
+            topic.problem = error.message if message.type_name in IMAGE_TYPES else ""
         return topic
 
 

@@ -101,9 +101,10 @@ class Ros2Driver(Driver):
         now_s = time.monotonic()
         if now_s - self._sent_s < _LONGEST_REACH_S:
             self._period_s += (now_s - self._sent_s - self._period_s) / 8
-        self._sent_s, simulated_s = now_s, self._senses.stamps.simulated.now_s
+        self._sent_s, simulated = now_s, self._senses.stamps.simulated
+        stamp_s, reach_s = simulated.now_s or time.time(), self._period_s * (simulated.pace or 1.0)
         for controller in self._controllers:
-            controller.send(targets, time.time() if simulated_s is None else simulated_s, self._period_s)
+            controller.send(targets, stamp_s, reach_s)
         if problems := [problem for controller in self._controllers if (problem := controller.problem)]:
             raise BusError("unreachable", "; ".join(problems))
 
@@ -132,8 +133,7 @@ class Ros2Driver(Driver):
     def _listen(self, graph: Graph) -> None:
         types = {topic: published_type(graph, topic) or "" for topic in self._map.sensed_topics}
         self._senses = Senses(self._map, types)
-        if graph.publishers(CLOCK_TOPIC):
-            Listener(graph, graph.node, CLOCK_TOPIC, cdr.CLOCK, 1, self._hear_clock)
+        Listener(graph, graph.node, CLOCK_TOPIC, cdr.CLOCK, 1, self._hear_clock)
         state_topics = {entry.topic for entry in self._map.state}
         cameras_node = graph.add_node(f"{graph.name}_cameras") if types.keys() - state_topics else None
         for topic, type_name in types.items():

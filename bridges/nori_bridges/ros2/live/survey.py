@@ -1,7 +1,7 @@
 """What there is on a live graph, for a user who has no map yet."""
 
 import time
-from contextlib import suppress
+from dataclasses import replace
 
 from nori_bridges.ros2 import cdr, pictures
 from nori_bridges.ros2.live.controllers import controller_parameters
@@ -14,7 +14,7 @@ from nori_bus.sdk import listing
 
 _ROS_OWN = ("/parameter_events", "/rosout")
 _QUIET_FOR_S = 1.5  # discovery has no end, so it counts as over once nothing new has come for this long
-_SAMPLE_WITHIN_S = 1.0
+_SAMPLE_WITHIN_S = 3.0
 
 
 def survey(graph: Graph, wait_s: float) -> list[Seen]:
@@ -29,25 +29,24 @@ def survey(graph: Graph, wait_s: float) -> list[Seen]:
 
 def _seen(graph: Graph, topic: str, type_name: str) -> Seen:
     publishers, listeners = graph.publishers(topic), graph.listeners(topic)
-    if type_name in ACTION_TYPES and listeners and (is_named_as_command(topic, type_name) or not publishers):
-        parameters = controller_parameters(graph, topic)[1] if type_name in JOINT_TYPES else {}
+    seen = Seen(topic=topic, type_name=type_name)
+    is_only_listened_to = not publishers and type_name in ACTION_TYPES and type_name != cdr.JOINT_STATE
+    if listeners and (is_named_as_command(topic, type_name) or is_only_listened_to):
+        joints = controller_parameters(graph, topic)[1].get("joints") if type_name in JOINT_TYPES else None
         remark = f"to {listing(sorted(set(map(full_name, listeners))))}"
-        joints = tuple(given) if isinstance(given := parameters.get("joints"), list) else ()
-        return Seen(topic=topic, type_name=type_name, is_command=True, joints=joints, remark=remark)
+        return replace(seen, is_command=True, joints=tuple(joints) if isinstance(joints, list) else (), remark=remark)
     if not publishers:
-        return Seen(topic=topic, type_name=f"({type_name})", remark="nobody publishes it")
-    message: cdr.Fields | None = None
-    if type_name in (cdr.JOINT_STATE, *IMAGE_TYPES):
-        with suppress(BusError):
-            message = one_message(graph, topic, type_name, time.monotonic() + _SAMPLE_WITHIN_S)
-        if message is None and topic.endswith(("/compressed", "/compressedDepth")):
-            # image_transport offers every camera in each of its forms, whether or not that one can work.
-            return Seen(topic=topic, type_name=f"({type_name})", remark="silent")
-    joints = tuple(message.get("name", ())) if message else ()
-    return Seen(
-        topic=topic,
-        type_name=type_name,
-        is_depth=pictures.is_depth(message) if message else "depth" in topic,
-        joints=joints,
-        remark=" ".join(joints),
-    )
+        return replace(seen, problem="nobody publishes it")
+    try:
+        return _sampled(graph, seen) if type_name in (cdr.JOINT_STATE, *IMAGE_TYPES) else seen
+    except BusError as error:
+        return replace(seen, problem=error.message)
+
+
+def _sampled(graph: Graph, seen: Seen) -> Seen:
+    if (message := one_message(graph, seen.topic, seen.type_name, time.monotonic() + _SAMPLE_WITHIN_S)) is None:
+        return replace(seen, problem=f"it said nothing in {_SAMPLE_WITHIN_S:g} s")
+    if seen.type_name == cdr.JOINT_STATE:
+        return replace(seen, joints=tuple(message["name"]), remark=" ".join(message["name"]))
+    pictures.check_frame(message)
+    return replace(seen, is_depth=pictures.is_depth(message))
