@@ -4,7 +4,9 @@ import re
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 
-_CLOCK = re.compile(r"(?:(\d{4}-\d\d-\d\d)[ T])?(\d\d?):(\d\d)(?::(\d\d)(\.\d+)?)?(Z|[+-]\d\d:\d\d)?", re.ASCII | re.I)
+_CLOCK = re.compile(
+    r"(?:([12]\d{3}-\d\d-\d\d)[ T])?(\d\d?):(\d\d)(?::(\d\d)(\.\d+)?)?(Z|[+-]\d\d:\d\d)?", re.ASCII | re.I
+)
 
 
 @dataclass(frozen=True)

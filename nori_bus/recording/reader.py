@@ -36,7 +36,7 @@ class Span:
 
     def __post_init__(self) -> None:
         if self.from_s is not None and self.to_s is not None and not self.from_s < self.to_s:
-            raise BusError("bad_setting", f"no time lies between {self.from_s:g} s and {self.to_s:g} s")
+            raise BusError("bad_setting", f"--from ({self.from_s:g} s in) must be before --to ({self.to_s:g} s in)")
 
     def __contains__(self, time_s: float) -> bool:
         return (not self.from_s or self.from_s <= time_s) and (self.to_s is None or time_s < self.to_s)

@@ -146,6 +146,6 @@ def test_cut_takes_clock_times(tmp_path, is_torn):
     assert [message.state.values[0] for message in read(out, "arm1/state")] == list(range(10, 20))
 
 
-@pytest.mark.parametrize("text", ["25:00", "14:3", "14:03 pm", "2026-02-30 10:00", "nan", "-1"])
+@pytest.mark.parametrize("text", ["25:00", "14:3", "14:03 pm", "2026-02-30 10:00", "0001-01-01 00:00", "nan", "-1"])
 def test_what_is_no_time_is_refused(tmp_path, text):
     assert "--from" in run("cut", FIRST_RELEASE_RUN, tmp_path / "cut.mcap", "--from", text, status=2).stderr
