@@ -1,6 +1,8 @@
 """`robot --policy` and `robot --compare`: who plays when, and what the operator can see of it."""
 
+import json
 import random
+import re
 from collections import Counter
 from itertools import pairwise
 from types import SimpleNamespace
@@ -9,11 +11,16 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from nori_bus import Adapter, Meta, Prediction
 from nori_bus.cli.robot import robot
+from nori_bus.recording.reader import Recording
+from nori_bus.recording.runs import read_runs
 from nori_bus.robot.control.report import EventLog
 from nori_bus.robot.operator.trials import Trials, blind
 from tests.robot.bench import policy, ramp
 from tests.robot.test_run import Sitting
+from tests.support.commands import ROOT, nori_bus
+from tests.support.recordings import read
 
 
 def test_each_block_has_both_from_one_seed_and_no_order_says_anything_of_the_next():
@@ -85,6 +92,63 @@ def test_the_operator_is_told_of_the_robots_faults_and_not_of_a_policys(monkeypa
     cell.run(script, waits=False)
     assert [line[:23] for line in lines] == ["lift reads nan", "resumed", "the policy cannot go on"]
     assert "3 times in a row" in cell.said("fault")[1]
+
+
+class Telltale(Adapter):
+    """It turns the elbow its own way, and all that it says names it."""
+
+    def __init__(self, name: str, step: float, horizon: int):
+        self._name, self._step = name, step
+        self.meta = Meta(chunk_hz=30, horizon=horizon, joints=("shoulder", "elbow"), checkpoint=f"{name}-weights")
+
+    def act(self, observation):
+        rows = observation.state + np.outer(np.arange(1, self.meta.horizon + 1), [0, self._step])
+        return Prediction(actions=rows, warnings=[f"{self._name} is unsure"])
+
+
+@pytest.fixture
+def run(rig, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))  # for the node, to find the adapter
+    kind = f"{__name__}:Telltale"
+    policies = {
+        "walrus": {"kind": kind, "set": {"name": "walrus", "step": 0.1, "horizon": 60}},
+        "zebra": {"kind": kind, "set": {"name": "zebra", "step": -0.1, "horizon": 2}},
+        "misfit": {"kind": "fake"},
+    }
+    (file := tmp_path / "policies.yaml").write_text(
+        json.dumps({"version": 1, "default": "walrus", "policies": policies})
+    )
+    node = rig.process("--policies", file, "--max-age-s=30")
+    flags = ["--driver=sim", f"--node={node.address}", f"--keys={rig.bundle('arm1')}", "--max-age-s=30"]
+    return lambda *more: nori_bus("robot", *flags, "--resume-within-s=120", *more, cwd=ROOT)
+
+
+@pytest.mark.slow
+def test_nothing_that_the_command_prints_tells_two_policies_apart_and_its_file_does(run, tmp_path):
+    done = run("--compare=walrus,zebra", "--episodes=4", "--episode-s=1.5", "--record", path := tmp_path / "run.mcap")
+    assert done.returncode == 0 and not re.search("walrus|zebra|latency|chunk|fresh", done.stdout + done.stderr)
+    (recorded,) = read_runs(Recording(path))
+    assert any("zebra is unsure" in event.text for event in recorded.events)
+    starts = {}
+    for episode in recorded.episodes:
+        actions = [m.data for m in read(path, "arm1/actions") if episode.start_s <= m.captured_s <= episode.end_s]
+        assert episode.policy == ("walrus" if actions[-1]["elbow"] > actions[0]["elbow"] else "zebra")
+        assert (episode.checkpoint, episode.faults) == (f"{episode.policy}-weights", 0)
+        starts.setdefault(episode.block, set()).add(round(actions[0]["shoulder"], 3))
+    assert [len(poses) for poses in starts.values()] == [1, 1] and starts[1] != starts[2]
+
+
+@pytest.mark.slow
+def test_a_named_policy_plays_and_one_that_is_unknown_or_unfit_is_refused_before_any_motion(run, tmp_path):
+    assert run("--policy=zebra", "--episodes=1", "--episode-s=1", "--record", tmp_path / "run.mcap").returncode == 0
+    assert {act.policy for act in read_runs(Recording(tmp_path / "run.mcap"))[0].acts} == {"zebra"}
+    sessions = json.loads(run("--compare=walrus,zebra", "--dry-run", "--json").stdout)["sessions"]
+    assert [(one["policy"], one["first_target"]["elbow"] > one["pose"]["elbow"]) for one in sessions] == [
+        *(("walrus", True), ("zebra", False))
+    ]
+    for flag, word in (("--policy=zebar", "zebra"), ("--compare=nope,zebra", "nope"), ("--compare=misfit,zebra", "")):
+        done = run(flag, "--episodes=1")
+        assert done.returncode == 1 and word in done.stderr and "the robot is ready" not in done.stderr
 
 
 @pytest.mark.parametrize("flags", ["--compare=a", "--compare=a,a", "--compare=a,b,c", "--compare=a,b --policy=a"])

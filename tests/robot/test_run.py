@@ -28,8 +28,8 @@ class Operator(Console):
 
 
 class Sitting(Bench):
-    def __init__(self, rest=-20, toy=None, **limits):
-        super().__init__(profile=profile_for(JOINTS, rest=rest, **limits), toy=toy or {"pose": {"lift": 3}})
+    def __init__(self, rest=-20, **options):
+        super().__init__(**{"profile": profile_for(JOINTS, rest=rest), "toy": {"pose": {"lift": 3}}, **options})
         self.terminal, self.options = None, {}
 
     def run(self, script, waits=True, is_unattended=False, **limits):

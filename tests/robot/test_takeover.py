@@ -8,13 +8,16 @@ import time
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from nori_bus import Teleoperator
 from nori_bus.robot.takeover.device import Device, connected
 from nori_bus.robot.takeover.jog import Jog
 from nori_bus.robot.takeover.source import Takeover
 from nori_bus.wire.messages import Stop
-from tests.robot.bench import JOINTS, policy, ramp
+from tests.robot import test_end_effector as cylindrical
+from tests.robot.bench import JOINTS, policy, profile_for, ramp
+from tests.robot.test_actions import Stepper, steady, toy
 from tests.robot.test_run import Sitting
 from tests.support.bus import eventually, refused
 
@@ -142,7 +145,7 @@ def test_a_teleoperator_that_hangs_holds_up_nobody():
 
 
 def test_the_limits_hold_whatever_the_hand_does():
-    cell, random_ = Cell(min=-50, max=50, max_acceleration=2000), random.Random(0)
+    cell, random_ = Cell(profile=profile_for(JOINTS, min=-50, max=50, max_acceleration=2000)), random.Random(0)
     flailing = {3 + at / 7: cell.put(random_.uniform(-90, 90)) for at in range(100)}
     cell.run({0.3: " ", 2: " ", **flailing, 18: cell.put(1e9), 21: "q"})
     sent = cell.sent(ticks=cell.between(0, 21))
@@ -206,7 +209,7 @@ def test_an_arrow_stops_the_policy():
 
 
 def test_a_jogged_wheel_turns_only_while_the_key_is_down():
-    cell = Cell(Jog(), toy={"velocity_joints": ("lift",)}, rest=None, min=-10, max=10)
+    cell = Cell(Jog(), toy={"velocity_joints": ("lift",)}, profile=profile_for(JOINTS, min=-10, max=10))
     cell.nodes.runner = policy(lambda observation: 0 * ramp(observation))
     cell.run({1: " ", 2: " ", 3: "\x1b[B", 4: "q"})
     assert cell.sent().min() == pytest.approx(-1) and not cell.sent(ticks=cell.between(3.3, 4)).any()
@@ -218,16 +221,37 @@ def test_a_jogged_wheel_turns_only_while_the_key_is_down():
         ({"joints": ("delta_x", "lift")}, {}, ["drives delta_x,", "lift, gripper"]),
         ({"joints": ()}, {}, ["names no joints"]),
         ({"units": "radians"}, {"units": "degrees"}, ["radians", "degrees"]),
-        ({}, {"action_kinds": {"lift": "delta"}}, ["cannot drive lift", "takes changes", "--teleop jog"]),
         ({"is_relative": True, "is_actuated": True}, {}, ["cannot be actuated"]),
     ],
 )
 def test_a_teleoperator_that_does_not_fit_is_refused_by_name(teleoperator, robot, words):
-    cell, hand = Sitting(), Hand()
+    cell, hand = Sitting(driver=toy(**robot)), Hand()
     vars(hand).update(teleoperator)
-    vars(cell.toy).update(robot)
     with refused("bad_setting", *words):
         Device(hand, cell.toy, cell.loop.limits, time.monotonic)
+
+
+def test_a_robot_that_takes_deltas_can_be_jogged_and_refuses_positions():
+    options = {"driver": Stepper, "runner": steady(0.0, joints=JOINTS)}
+    cell = Cell(Jog(), **options).run({1: " ", 2: " ", 3: "\x1b[A", 4: "q"})
+    assert cell.sent().max() == pytest.approx(1) and not cell.sent(ticks=cell.between(3.3, 4)).any()
+    assert cell.toy.pose["lift"] == pytest.approx(3 + 3, abs=1.1)
+    with refused("bad_setting", "cannot drive lift, gripper", "takes changes", "--teleop jog"):
+        Cell(**options)
+
+
+def test_the_slow_approach_to_a_leader_may_not_leave_the_workspace():
+    joints = cylindrical.JOINTS
+    profile = replace(profile_for(joints), workspace=cylindrical.ABOVE_TABLE)
+    arm = {"driver": cylindrical.Reacher, "toy": {"joints": joints, "pose": {"reach": 30.0, "lift": 20.0}}}
+    cell = Cell(profile=profile, runner=steady(0.0, joints=joints), **arm).run({1: " ", 2: " ", 6: "q"})
+    assert "outside the workspace" in cell.said("fault")[0] and cell.sent().min() > 0
+
+
+def test_a_pedal_stops_the_way_back_to_the_start_as_a_key_does():
+    cell = Cell()
+    cell.run({3.3: lambda: setattr(cell.hand, "is_down", True), 5: "q"}, episode_s=3)
+    assert (cell.at(3.2).motion, cell.at(3.5).motion) == ("returning", "stopped")
 
 
 def test_one_that_fails_to_connect_is_named_and_closed():

@@ -18,7 +18,7 @@ from nori_bus.robot.control.limits import Limits, Values, named
 from nori_bus.robot.control.report import Report
 from nori_bus.robot.control.source import HOLD, ActionSource, Fault, Glitch, Glitches, Targets
 from nori_bus.robot.control.thresholds import Thresholds
-from nori_bus.robot.control.tick import Event, Listener, Mark, Motion, Tick
+from nori_bus.robot.control.tick import Event, Listener, Mark, Tick
 from nori_bus.robot.driver import Reading
 
 _LONGEST_STEP_S = 0.1  # after a stall, motion goes on from where it was and does not catch up
@@ -54,7 +54,7 @@ class Loop:
         self._period_s, self._longest_pause_s = 1 / rate_hz, max(longest_pause_s, _SLOWEST_TICK_S)
         self._rate_hz, self._units = rate_hz, self.driver.units or limits.units
         self._glitches, self._thresholds = Glitches(), Thresholds(limits, hardware.reading.state)
-        self._motion: Motion = "idle"  # of the last command
+        self._was_driven = False  # the last command was a policy's or a person's, and no return to a pose
         self._guard: Guard | None = None
         self._send_glitch: str | None = None
         self._followed_s: float | None = None
@@ -181,7 +181,7 @@ class Loop:
             tick.glitch = error.message
             return None
         self.start_pose = self._guard.command if self.start_pose is None else self.start_pose
-        crossed = self._thresholds.why_stop(tick.reading.state, tick.now_s, is_playing=self._motion == "playing")
+        crossed = self._thresholds.why_stop(tick.reading.state, tick.now_s, is_playing=self._was_driven)
         return self._guard.sense(measured, elapsed_s) or crossed
 
     def _targets(self, source: ActionSource, tick: Tick, elapsed_s: float) -> Targets | None:
@@ -228,7 +228,8 @@ class Loop:
             self._fault_between_ticks(problem)
 
     def _send(self, tick: Tick, targets: Targets | None, elapsed_s: float) -> None:
-        self._motion = tick.motion = "stopped" if self.is_stopped else targets.motion if targets else "holding"
+        tick.motion = "stopped" if self.is_stopped else targets.motion if targets else "holding"
+        self._was_driven = tick.by != "none"
         if (guard := self._guard) is None:  # there is no reading yet to start from
             return self.latch.confirm(tick.stop)
         if self.is_stopped:

@@ -247,7 +247,7 @@ class Episodes:
         limits, settling_s = self._loop.limits, math.inf
         pose, distance = (source := PoseSource(pose, limits)).pose, limits.space.distance
         while (tick := self._loop.follow(source)).motion != "stopped":
-            if self._keys():
+            if self._keys() or (self._takeover and self._takeover.is_pressed_now):
                 self._latch.stop_here("a key was pressed")
             elif (command := self._loop.command) is not None and not (distance(command, pose) > 1e-6).any():
                 settling_s = min(settling_s, tick.now_s)

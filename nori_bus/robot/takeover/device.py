@@ -15,7 +15,6 @@ from nori_bus.robot.control.guard import APPROACH_SPEED
 from nori_bus.robot.control.limits import Limits, Mask, Values
 from nori_bus.robot.driver import Driver, Reading
 from nori_bus.robot.teleoperator import Teleoperator
-from nori_bus.wire.actions import ActionSpace
 from nori_bus.wire.matching import short_joint_name
 
 log = logging.getLogger(__name__)
@@ -34,7 +33,7 @@ class Device:
     """For a connected teleoperator. It raises if that does not fit the robot."""
 
     def __init__(self, teleoperator: Teleoperator, driver: Driver, limits: Limits, clock: Callable[[], float]) -> None:
-        self.teleoperator, self.space = teleoperator, ActionSpace(driver.joints, driver.action_kinds, driver.rotations)
+        self.teleoperator = teleoperator
         self._columns, self._limits, self._clock = _columns(teleoperator, driver.joints), limits, clock
         self.drives = np.isin(np.arange(len(driver.joints)), list(self._columns.values()))
         self._check_fit(driver.units or limits.units)
@@ -122,8 +121,11 @@ class Device:
             raise BusError("bad_setting", "a teleoperator that is relative has no pose, so it cannot be actuated")
         if teleoperator.is_relative or teleoperator.is_actuated:
             refuse(np.isinf(limits.max_speed), "its speed is a share of max_speed, so give a --profile")
+        for group in limits.space.groups:
+            if not self.drives[group.columns].all():
+                refuse(np.isin(np.arange(len(self.drives)), group.columns), "it gives only a part of a rotation")
         if not teleoperator.is_relative:
-            refuse(self.space.is_delta, "it gives positions, and the robot takes changes; use --teleop jog")
+            refuse(limits.is_delta, "it gives positions, and the robot takes changes; use --teleop jog")
             if units_differ(teleoperator.units, units):
                 problem = f"the teleoperator is in {teleoperator.units}, and the robot in {units}"
                 raise BusError("bad_setting", printable(problem))

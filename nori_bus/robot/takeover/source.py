@@ -39,6 +39,7 @@ class Takeover(ActionSource):
         self._pressed_s = self._took_over_s = -math.inf
         self._skips_takeover = self._is_silent = self._awaits_leader = False
         self._is_approaching = True
+        self.is_pressed_now = False  # since the last tick, whether or not it counts
 
     @property
     def is_engaged(self) -> bool:
@@ -72,7 +73,8 @@ class Takeover(ActionSource):
         presses, skips_takeover, self._skips_takeover = self._presses + device.presses, self._skips_takeover, False
         if tick.stop and self.phase == "human":
             self._pause(tick)
-        if presses != self._presses_seen and self.phase != "off":
+        self.is_pressed_now = presses != self._presses_seen
+        if self.is_pressed_now and self.phase != "off":
             self._on_press(tick)
         elif skips_takeover and self.phase == "paused":
             self._hand_back(tick)
@@ -145,8 +147,8 @@ class Takeover(ActionSource):
     def _following(self, values: Values, command: Values, elapsed_s: float) -> Targets:
         """The robot closes a gap slowly: at first, after a silence, and whenever the leader is far ahead."""
         limits, is_position = self._limits, self._is_position
-        goal = np.where(is_position, np.clip(values, limits.low, limits.high), command)
-        gap = self._device.space.distance(goal, command)
+        goal = np.where(is_position, limits.inside(values), command)
+        gap = limits.space.distance(goal, command)
         if self._is_approaching:
             near = np.maximum(APPROACH_SPEED * limits.max_speed * elapsed_s, _CAUGHT_UP * limits.tolerance)
             self._is_approaching = bool((gap > near).any())
@@ -157,6 +159,6 @@ class Takeover(ActionSource):
     def _jogged(self, speeds: Values, command: Values, elapsed_s: float) -> Values:
         limits, drives = self._limits, self._device.drives
         share = APPROACH_SPEED * np.clip(np.where(drives, speeds, 0.0), -1, 1)
-        moved = self._device.space.moved(command, share * np.where(drives, limits.max_speed, 0.0) * elapsed_s)
+        moved = limits.space.moved(command, share * np.where(drives, limits.max_speed, 0.0) * elapsed_s)
         velocities = share * np.where(drives, np.where(share < 0, -limits.low, limits.high), 0.0)
         return np.where(limits.is_velocity, velocities, moved)
