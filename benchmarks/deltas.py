@@ -33,7 +33,8 @@ class AsDeltas(Adapter):
         self.meta = replace(inner.meta, action_kinds={"*": "delta"})
 
     def act(self, observation: Observation) -> np.ndarray:
-        return np.diff(self._inner.act(observation), axis=0, prepend=[observation.state])  # type: ignore[attr-defined]
+        positions: np.ndarray = self._inner.act(observation)  # type: ignore[attr-defined]
+        return np.diff(positions, axis=0, prepend=observation.state[np.newaxis])
 
 
 class DeltaDriver(SimDriver):

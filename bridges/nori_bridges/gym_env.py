@@ -113,7 +113,7 @@ class GymDriver(Driver):
         """Of the action space. Zero where that has no bounds."""
         space = self._env.action_space
         is_bounded = space.bounded_below & space.bounded_above
-        return np.ravel(np.where(is_bounded, space.low, 0) + np.where(is_bounded, space.high, 0)) / 2
+        return np.ravel(np.where(is_bounded, space.low / 2, 0) + np.where(is_bounded, space.high / 2, 0))
 
     def _state(self) -> list[float]:
         return [float(value) for key in self._state_keys for value in self._entries[key].flat]

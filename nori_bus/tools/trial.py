@@ -118,6 +118,8 @@ def chunk_lines(chunk: Chunk, round_trip_s: float, *, in_full: bool) -> Iterator
     yield from table([header, *body])
     rate = f" at {meta.chunk_hz:g} Hz" if meta.chunk_hz else ""
     yield printable(f"{len(rows)} rows{rate}{f', in {meta.units}' if meta.units else ''}; seed {chunk.seed}")
+    if kinds := ", ".join(f"{name}:{kind}".removeprefix("*:") for name, kind in meta.action_kinds.items()):
+        yield printable(f"action_kinds: {kinds}")
     queue, model = (text.duration(ms / 1e3) for ms in (chunk.timing.queue_ms, chunk.timing.compute_ms))
     yield f"round trip {text.duration(round_trip_s)}: {queue} in the queue, {model} in the model"
     if chunk.sources:
