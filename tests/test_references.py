@@ -71,4 +71,4 @@ def test_no_command_is_refused_for_its_flags():
             given = parsed_command(arguments).params
         except click.UsageError as error:
             pytest.fail(f"{name}: nori-bus {shlex.join(arguments)}: {error.format_message()}")
-        assert all(flag.startswith("--robot.") for flag in given.get("flags", ())), (name, arguments)
+        assert all(flag.startswith(("--robot.", "--teleop.")) for flag in given.get("flags", ())), (name, arguments)

@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.commands import ROOT, nori_bus
 from tests.support.docs import documented_block
-from tests.test_public_surface import commands
+from tests.support.surface import commands
 
 COMMANDS = dict(commands())
 
