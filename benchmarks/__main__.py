@@ -15,6 +15,7 @@ _NAMES = (
     "fleet",
     "scaling",
     "replicas",
+    "workers",
     "player",
     "grasp",
     "deltas",
