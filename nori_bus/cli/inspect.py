@@ -82,6 +82,9 @@ def _lines(meta: "Meta") -> Iterator[tuple[str, str]]:
     for camera in meta.cameras:
         size = meta.image_sizes.get(camera)
         yield "", f"{camera} ({size[1]}x{size[0]})" if size else camera
+    for camera in meta.depths:
+        size = meta.depth_sizes.get(camera)
+        yield "depth", f"{camera} ({size[1]}x{size[0]})" if size else camera
     yield "state", f"{_span(meta.min_state_dim, meta.state_dim)} values"
     yield from (("", line) for line in _state_lines(meta))
     rate = f" at {meta.history_hz:g} Hz" if meta.history_hz else ""

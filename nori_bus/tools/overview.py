@@ -90,7 +90,7 @@ class Overview:
                     "chunk",
                     f"{meta.horizon} rows at {rate}; joints: {', '.join(meta.joints) or f'{meta.dof}, unnamed'}",
                 )
-                yield "cameras", listing(meta.cameras)
+                yield "cameras", listing([*meta.cameras, *(f"{name} (depth)" for name in meta.depths)])
         else:
             yield "policy", f"{name}{node.kind}: {node.error or 'not loaded yet'}"
         yield "queue", f"{stats.queued} waiting, {stats.running} running"

@@ -1,11 +1,13 @@
 """Which ticks of which recordings become which episodes of a dataset."""
 
 import pytest
+from msgspec.structs import replace
 
 from nori_bus.recording.export.footage import Choice, Footage
 from nori_bus.recording.export.samples import ACTION, STATE
 from tests.support.bus import refused
-from tests.support.datasets import APPROACH, HOLD, HUMAN, POLICY, STOP, Ticks
+from tests.support.datasets import APPROACH, HOLD, HUMAN, NAMES, POLICY, STOP, Ticks
+from tests.support.recordings import SAMPLE, read, write
 from tests.support.runs import FIRST_RELEASE_FLIGHT, FIRST_RELEASE_RUN
 
 
@@ -71,6 +73,21 @@ def test_late_ticks_change_neither_the_rate_nor_the_speed(path, states_its_rate)
     assert len(made) == pytest.approx(300, abs=1)
 
 
+def test_readings_from_before_the_start_are_in_no_episode(path):
+    run = Ticks()
+    for _ in range(10):
+        run.now_s += run.period_s
+        run.say("state", state=dict.fromkeys(NAMES, -1))
+    assert ticks(run.episode(True).write(path)) == [[0, 1, 2, 3]]
+
+
+def test_a_slow_state_repeats_and_costs_no_action(path):
+    run = Ticks().episode(True, (POLICY, 31))
+    run.messages = [one for one in run.messages if not one.state or one.state.values[0] % 3 == 0]
+    ((_, rows),) = takes(run.write(path))
+    assert [row.values[ACTION].values[0] - 100 for row in rows] == [*range(31)]
+
+
 def test_deltas_are_neither_repeated_nor_resampled(path):
     run = Ticks(action_kinds={"a": "delta"})
     run.period_s = 1 / 27
@@ -78,6 +95,15 @@ def test_deltas_are_neither_repeated_nor_resampled(path):
     assert ticks(path) == [[*range(54)]]
     with refused("bad_setting", "deltas at 30 Hz"):
         ticks(path, fps=15)
+
+
+def test_chunks_of_deltas_keep_their_own_rate(path):
+    calls = read(SAMPLE, "arm1/calls")[:3]
+    for stored in calls:
+        stored.call.chunk.meta = replace(stored.call.chunk.meta, action_kinds={"*": "delta"})
+    assert footage(write(path, calls)).fps() == 15
+    with refused("bad_setting", "deltas at 15 Hz"):
+        takes(path, fps=30)
 
 
 def test_an_episode_in_several_files_is_exported_once_and_whole(tmp_path):

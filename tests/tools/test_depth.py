@@ -21,6 +21,7 @@ def test_topic_describes_depth_and_doctor_accepts_it(sensing):
     assert "depth png 2x2" in sensing.run("topic", "list", "-v", "*/depth/*")
     (frame,) = sensing.json("topic", "echo", "arm1/depth/hand", "--once")
     assert frame["depth"].items() >= {"share_read": 0.75, "nearest_mm": 300, "farthest_mm": 1200}.items()
+    assert "top (depth)" in sensing.run("status")
     assert complaints(*sensing.flags(), status=0) == {}
 
 

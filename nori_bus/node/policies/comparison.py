@@ -78,7 +78,7 @@ class Comparison:
             self.skipped += 1
             return None
         request, meta = call.request, self.live.meta
-        seen = set(map(short_camera_name, meta.cameras))
+        seen = set(map(short_camera_name, meta.cameras + meta.depths))
         request = replace(
             request,
             timeout_s=_TIMEOUT_S,

@@ -1,5 +1,6 @@
 """One recording of one robot: what it holds, and its frames with who was driving in each."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from operator import attrgetter
@@ -8,7 +9,7 @@ from typing import Literal, NamedTuple
 from nori_bus.errors import BusError, listing, printable
 from nori_bus.recording.episodes import Episode
 from nori_bus.recording.export.grid import SAME_TICK_S, Frame, Grid
-from nori_bus.recording.export.samples import ACTION, Feature, Key, Value, samples_of
+from nori_bus.recording.export.samples import ACTION, STATE, Feature, Key, Value, samples_of
 from nori_bus.recording.export.survey import Survey, Timeline
 from nori_bus.recording.format import is_on
 from nori_bus.recording.reader import Entry, Recording, Span, in_capture_order
@@ -53,7 +54,7 @@ class Clip:
             raise BusError("bad_setting", f"{self.name} has the robots {listing(robots)}: choose one with {choice}")
         robot = robots[0] if robots else ""
         self.run = next((run for run in reader.runs() if run.robot == robot), Run(robot, self.origin_s))
-        self.streams, self.sends_deltas = self._survey.streams(), self._survey.sends_deltas
+        self.streams = self._survey.streams()
         self._roles = _roles(self.run)
         self._between_resets = {} if self.run.stretches else self._unnumbered_episodes()
 
@@ -64,6 +65,13 @@ class Clip:
     @property
     def has_corrections(self) -> bool:
         return "human" in self._roles.values
+
+    @property
+    def delta_hz(self) -> float | None:
+        """The rate of its actions if they are deltas, which would mean another speed at any other."""
+        if ACTION in self.streams and self.streams[ACTION].key.is_from_calls:
+            return self._survey.delta_chunk_hz
+        return self.run.rate_hz if self._survey.sends_deltas else None
 
     @property
     def slowest_hz(self) -> float:
@@ -80,10 +88,15 @@ class Clip:
                 "export one side of that, with --from or --to",
             )
         keys, max_gap_s = [stream.key for stream in streams], max(MAX_GAP_S, 2 / self.slowest_hz)
-        has_ticks, lateness_s = bool(self.run.stretches), self._survey.max_latency_s
-        grid = Grid(keys, fps, max_gap_s, lateness_s, has_ticks=has_ticks, is_per_tick=self.sends_deltas)
+        has_ticks, lateness_s = self._acts_on_each_state(), self._survey.max_latency_s
+        grid = Grid(keys, fps, max_gap_s, lateness_s, has_ticks=has_ticks, is_per_tick=self._survey.sends_deltas)
         for frame in grid.frames((entry.time_s, samples_of(entry)) for entry in self._entries()):
             yield self._row(frame, 0.5 / fps)
+
+    def _acts_on_each_state(self) -> bool:
+        """An imported bag has ticks too, but its state may come at any rate."""
+        state_hz, action_hz = (stream.rate_hz if (stream := self.streams.get(one)) else None for one in (STATE, ACTION))
+        return bool(self.run.stretches and state_hz and action_hz and math.isclose(state_hz, action_hz, rel_tol=0.25))
 
     def _entries(self) -> Iterator[Entry]:
         return in_capture_order(self.recording.entries(self._span, lambda packet: is_on(packet, self._patterns)))

@@ -88,7 +88,9 @@ class Footage:
 
     def fps(self) -> int:
         """The robot's nominal rate, which late ticks do not change."""
-        stated = sorted({_whole(rate) for clip in self.clips if (rate := clip.run.rate_hz) and rate <= MAX_FPS})
+        stated = sorted(
+            {_whole(rate) for clip in self.clips if (rate := clip.delta_hz or clip.run.rate_hz) and rate <= MAX_FPS}
+        )
         if len(stated) > 1:
             raise BusError("bad_input", f"the robots ran at {listing(map(str, stated))} Hz: choose one with --fps")
         if stated:
@@ -164,8 +166,7 @@ class Footage:
         return clips
 
     def _check_rate(self, clip: Clip, features: Collection[Feature], fps: int) -> None:
-        rate_hz = clip.run.rate_hz
-        if clip.sends_deltas and rate_hz and _whole(rate_hz) != fps:
+        if (rate_hz := clip.delta_hz) and _whole(rate_hz) != fps:
             raise BusError(
                 "bad_setting",
                 f"the actions of {clip.name} are deltas at {rate_hz:g} Hz, and cannot be put at {fps} fps",

@@ -90,8 +90,13 @@ class Grid:
         return [sample for sample in picked if sample] if state or self._states is None else []
 
     def _next(self, held: deque[Sample], time_s: float) -> Sample | None:
+        """The action that followed the state of this time. The first of a run belongs to its own tick alone."""
         at = bisect_left(held, time_s - SAME_TICK_S, key=_TIME)
-        return held[at] if at < len(held) and held[at].time_s - time_s <= self._max_gap_s else None
+        if at == len(held) or (action_s := held[at].time_s) - time_s > self._max_gap_s:
+            return None
+        is_first = not at or action_s - held[at - 1].time_s > self._max_gap_s
+        is_anothers = is_first and any(time_s < state.time_s <= action_s + SAME_TICK_S for state in self._states or ())
+        return None if is_anothers else held[at]
 
     def _nearest(self, held: deque[Sample], time_s: float) -> Sample | None:
         after = bisect_left(held, time_s, key=_TIME)

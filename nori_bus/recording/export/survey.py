@@ -65,6 +65,7 @@ class Survey:
         self.robots: set[str] = set()
         self.max_latency_s = 0.0
         self.sends_deltas = False  # to its driver
+        self.delta_chunk_hz: float | None = None  # the rate of the policy's rows, if they hold deltas
         self.resets = Timeline(1)  # the episodes of a robot that does not number them
         self._streams: dict[Key, Stream] = {}
         self._tasks = Timeline("")
@@ -111,6 +112,8 @@ class Survey:
         elif (record := message.call) and record.chunk:
             request, session = record.request, (record.key, record.request.session)
             self.max_latency_s = max(self.max_latency_s, latency_s(record.chunk))
+            if "delta" in record.chunk.meta.action_kinds.values():
+                self.delta_chunk_hz = record.chunk.meta.chunk_hz
             observed_s = time_s - latency_s(record.chunk)
             if self._reset_s.setdefault(session, record.reset_s) != record.reset_s:
                 self._reset_s[session] = record.reset_s

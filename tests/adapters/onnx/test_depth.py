@@ -9,6 +9,7 @@ from onnx import TensorProto
 from tests.adapters.onnx.test_onnx import load, write_model
 from tests.support.bus import refused, rough_depth, solid
 from tests.support.docs import documented_block
+from tests.support.recordings import run
 
 DEPTH = rough_depth(0, 4, 6)
 
@@ -41,6 +42,7 @@ def test_a_resize_invents_no_distance_and_is_never_implied(rig, tmp_path):
     inputs = {depths["wrist"]["input"]: (TensorProto.FLOAT, [1, 1, 2, 3])}
     with refused("bad_input", "the depth of camera wrist is 6x4", "resize"):
         served(rig, write_model(tmp_path / "a", inputs, depths=depths)).act(depths={"wrist": DEPTH})
+    assert "wrist (3x2)" in run("inspect", "--kind", "onnx", tmp_path / "a").stdout
     depths["wrist"]["resize"] = [2, 3]
     chunk = served(rig, write_model(tmp_path / "b", inputs, depths=depths)).act(depths={"wrist": DEPTH})
     np.testing.assert_array_equal(chunk.actions, np.float32(DEPTH[1::2, 1::2] / 1000))
