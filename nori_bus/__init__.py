@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from nori_bus.robot.controls import RobotStatus as RobotStatus
     from nori_bus.robot.driver import Driver as Driver
     from nori_bus.robot.driver import Reading as Reading
+    from nori_bus.robot.kinematics import Kinematics as Kinematics
     from nori_bus.robot.teleoperator import Teleoperator as Teleoperator
     from nori_bus.wire.depth import Depth as Depth
     from nori_bus.wire.images import Image as Image
@@ -59,6 +60,7 @@ _HOMES = {
     "Guidance": "wire.messages",
     "Image": "wire.images",
     "Inputs": "wire.messages",
+    "Kinematics": "robot.kinematics",
     "Latch": "client.latch",
     "Message": "wire.messages",
     "Meta": "wire.meta",

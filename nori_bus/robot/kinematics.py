@@ -1,11 +1,13 @@
 """An arm's end effector: its pose as state, and a chunk of poses as joint targets. The names are LeRobot's."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Protocol
 
 import numpy as np
 
+from nori_bus.errors import BusError, printable
 from nori_bus.wire import rotations
 from nori_bus.wire.actions import ActionSpace, Values
 
@@ -33,6 +35,17 @@ class Kinematics(Protocol):
         """The positions near `start` that come closest to the pose."""
 
 
+@contextmanager
+def _blamed() -> Iterator[None]:
+    """It is the driver's code, and must not end the control loop."""
+    try:
+        yield
+    except BusError:
+        raise
+    except Exception as error:
+        raise BusError("bad_output", printable(f"the driver's kinematics failed: {error!r}")) from error
+
+
 def pose_state(kinematics: Kinematics, state: Mapping[str, float]) -> dict[str, float]:
     pose = poses_of(kinematics, np.array([[state[joint] for joint in kinematics.joints]]))[0]
     gripper = {GRIPPER: state[kinematics.gripper]} if kinematics.gripper else {}
@@ -42,9 +55,11 @@ def pose_state(kinematics: Kinematics, state: Mapping[str, float]) -> dict[str, 
 def poses_of(kinematics: Kinematics, rows: Values) -> Values:
     if not np.isfinite(rows).all():  # a solver may raise, or keep the NaN
         return np.full((len(rows), len(POSE.names)), math.nan)
-    return np.array([_pose(kinematics.forward(row)) for row in rows])
+    with _blamed():
+        return np.array([_pose(kinematics.forward(row)) for row in rows])
 
 
+@_blamed()
 def solve(kinematics: Kinematics, start: Values, poses: Values, *, with_orientation: bool) -> Values:
     """Joint positions for each pose, each found from the last. The caller checks them by `poses_of`."""
     befores = np.vstack([poses_of(kinematics, start[np.newaxis]), poses[:-1]])

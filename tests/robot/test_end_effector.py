@@ -83,6 +83,13 @@ def test_a_pose_that_cannot_or_may_not_be_taken_moves_nothing(pose, limits, prob
     assert set(run.sent("lift")) == {20}
 
 
+def test_kinematics_that_raise_reject_the_chunk(monkeypatch):
+    monkeypatch.setattr(Cylindrical, "inverse", lambda *_, **__: 1 / 0)
+    run = arm(moving([0, 0.005, 0]))
+    run.play(1)
+    assert "the driver's kinematics failed: ZeroDivisionError" in run.said("fault")[0]
+
+
 def test_a_pose_a_little_outside_the_workspace_is_clamped_to_it():
     run = arm(moving([0, 0, -0.001], rows=15), workspace=ABOVE_TABLE)
     run.play(6)
