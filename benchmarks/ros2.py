@@ -5,8 +5,10 @@ robot is the real command on real rclpy, with two 640x480 bgr8 cameras at 30 Hz.
 driver that has the same frames in memory. They take turns, and their rounds are pooled.
 """
 
+import io
 import json
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
@@ -26,7 +28,7 @@ def tick_times_ms(folder: Path, seconds: float, rounds: int, state_hz: float) ->
     frames = {f"/{name}/image_raw": frame("bgr8", photo) for name, photo in zip(CAMERAS, photos(2), strict=True)}
     settings = {"InMemory": [], "Ros2": [f"--set=cameras={','.join(frames)}", "--set=actions=/arm/commands"]}
     times_ms: dict[str, list[float]] = {name: [] for name in settings}
-    with Island(folder) as island:
+    with redirect_stdout(io.StringIO()), Island(folder) as island:  # which would print the node's log
         island.node("--kind=benchmarks.ros2_drivers:Creep")
         pose, controllers = dict.fromkeys(JOINTS, 0.0), [controller("arm", list(JOINTS))]
         island.mock(pose=pose, controllers=controllers, cameras=frames, state_hz=state_hz)

@@ -137,7 +137,11 @@ def test_what_is_no_recording_is_refused_by_name(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("profile", "code", "words"),
-    [("ros2", "bad_input", "did not record it"), ("x-nori-bus/2", "unsupported", "upgrade")],
+    [
+        ("ros1", "bad_input", "did not record it"),
+        ("ros2", "bad_input", "nori-bus import"),
+        ("x-nori-bus/2", "unsupported", "upgrade"),
+    ],
 )
 def test_another_profile_is_refused(profile, code, words, tmp_path):
     with (path := tmp_path / "a.mcap").open("wb") as file:

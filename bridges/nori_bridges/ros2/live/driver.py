@@ -186,7 +186,7 @@ class Ros2Driver(Driver):
     def _warnings(self) -> list[str]:
         stamps, warnings = self._senses.stamps, []
         if (pace := stamps.simulated.pace) is not None and pace < _SLOWEST_PACE:
-            warnings.append(f"simulated time runs at {pace:.2f} of real time: give --speed {pace:.2f} to match it")
+            warnings.append(f"simulated time runs at {pace:.2f} of real time: --speed should match it")
         for topic, offset_s in dict(stamps.offsets_s).items() if self._map.stamps == "auto" else ():
             warnings.append(
                 f"the stamps on {topic} are {abs(offset_s):.2f} s {'behind' if offset_s > 0 else 'ahead of'} our "
