@@ -8,17 +8,18 @@ import socket
 import struct
 import threading
 from collections.abc import Sequence
+from itertools import islice
 
 import msgspec
 
 from nori_bus.node.policies.settings import PolicySettings
+from nori_bus.node.workers.frame_slots import FrameSlots
 from nori_bus.node.workers.threads import Built, Loaded
 from nori_bus.wire.codec import Frame
 from nori_bus.wire.messages import Failure
 
 _LENGTH = struct.Struct("=I")
-_BUFFER_BYTES = 2**22
-_FRAMES_PER_SEND = 512  # systems take 1,024
+_READ_AHEAD_BYTES = 2**16
 
 
 class _Note(msgspec.Struct, tag=True, array_like=True):
@@ -79,36 +80,35 @@ class Logged(_Note):
 
 
 Note = Load | Run | Cancel | Forget | Progress | Ended | Yielded | Ran | Alive | Logged
-_DECODER = msgspec.msgpack.Decoder(tuple[Note, list[list[int]]])
+_DECODER = msgspec.msgpack.Decoder(tuple[Note, list[list[int]], int | None])
 
 
 class Channel:
     """Any thread may send, and one receives. Both wait, and raise OSError once the other side has gone."""
 
-    def __init__(self, sock: socket.socket) -> None:
-        self.socket = sock
-        sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+    def __init__(self, sock: socket.socket, slots: FrameSlots) -> None:
+        self.socket, self._slots = sock, slots
         self._sending = threading.Lock()
+        self._reader = sock.makefile("rb", _READ_AHEAD_BYTES)
+
+    def close(self) -> None:
+        self._reader.close()
+        self.socket.close()
 
     def send(self, note: Note, messages: Sequence[Sequence[Frame]] = ()) -> None:
-        index = msgspec.msgpack.encode((note, [list(map(len, frames)) for frames in messages]), enc_hook=str)
-        unsent: list[Frame] = [_LENGTH.pack(len(index)), index, *(frame for frames in messages for frame in frames)]
+        frames = [frame for message in messages for frame in message]
         with self._sending:
-            while unsent:
-                sent_bytes = self.socket.sendmsg(unsent[:_FRAMES_PER_SEND])
-                while unsent and sent_bytes >= len(unsent[0]):
-                    sent_bytes -= len(unsent.pop(0))
-                if sent_bytes:
-                    unsent[0] = memoryview(unsent[0])[sent_bytes:]
+            slot = self._slots.put(frames) if isinstance(note, Run) else None
+            index = msgspec.msgpack.encode((note, [list(map(len, each)) for each in messages], slot), enc_hook=str)
+            self.socket.sendall(b"".join([_LENGTH.pack(len(index)), index, *(frames if slot is None else ())]))
 
-    def receive(self) -> tuple[Note, list[list[bytes]]]:
-        note, sizes = _DECODER.decode(self._read(*_LENGTH.unpack(self._read(_LENGTH.size))))
-        return note, [list(map(self._read, each)) for each in sizes]
+    def receive(self) -> tuple[Note, list[list[Frame]]]:
+        note, messages, slot = _DECODER.decode(self._read(*_LENGTH.unpack(self._read(_LENGTH.size))))
+        sizes = [size for message in messages for size in message]
+        frames = iter(list(map(self._read, sizes)) if slot is None else self._slots.take(slot, sizes))
+        return note, [list(islice(frames, len(message))) for message in messages]
 
     def _read(self, size_bytes: int) -> bytes:
-        data = b""
-        while len(data) < size_bytes:
-            if not (more := self.socket.recv(size_bytes - len(data), socket.MSG_WAITALL)):
-                raise ConnectionResetError
-            data += more
+        if len(data := self._reader.read(size_bytes)) < size_bytes:
+            raise ConnectionResetError
         return data

@@ -24,6 +24,7 @@ from nori_bus.node.transport.allocator import keep_freed_frames
 from nori_bus.node.transport.sockets import Peer
 from nori_bus.node.workers import channel as notes
 from nori_bus.node.workers.channel import Channel
+from nori_bus.node.workers.frame_slots import FrameSlots
 from nori_bus.node.workers.threads import (
     SWITCH_INTERVAL_S,
     Broke,
@@ -83,7 +84,7 @@ class _Child:
                 self._channel.send(notes.Alive(self.worker.silent_for_s(time.monotonic())))
                 time.sleep(_ALIVE_EVERY_S)
 
-    def _run(self, run: notes.Run, messages: list[list[bytes]]) -> None:
+    def _run(self, run: notes.Run, messages: list[list[codec.Frame]]) -> None:
         try:
             requests = list(map(codec.decode_at_node, messages))
         except BusError as error:  # with its history from the topics, a call can be over a message's limits
@@ -148,7 +149,9 @@ def _swap_oom_score(score: str) -> str:
 
 def main() -> None:
     die_with_parent()  # even if the model hangs with the GIL
-    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
+    descriptors = int(sys.argv[1]), int(sys.argv[2])
+    channel = Channel(socket.socket(fileno=descriptors[0]), FrameSlots(descriptors[1]))
+    os.close(descriptors[1])
     channel.socket.set_inheritable(False)
     signal.signal(signal.SIGTERM, lambda *_: None)  # systemd sends it to all, and the node ends its workers in order
     sys.setswitchinterval(SWITCH_INTERVAL_S)

@@ -14,7 +14,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from itertools import count
 from queue import SimpleQueue
@@ -26,6 +26,7 @@ from nori_bus.node.policies.calls import Batch
 from nori_bus.node.policies.settings import PolicySettings
 from nori_bus.node.workers import channel as notes
 from nori_bus.node.workers.channel import Channel
+from nori_bus.node.workers.frame_slots import FrameSlots, new_file
 from nori_bus.node.workers.model_files import KeptModel
 from nori_bus.node.workers.threads import Broke, Failed, Finished, Report, Streamed, start_thread
 from nori_bus.policy.outputs import named_error
@@ -113,12 +114,13 @@ class ProcessWorker:
     def _serve(self, stack: ExitStack) -> None:
         load = self._what_to_load(stack)
         ours, theirs = socket.socketpair()
-        channel = Channel(stack.enter_context(ours))
-        with theirs:
+        with theirs, new_file() as shared:
+            channel = stack.enter_context(closing(Channel(ours, FrameSlots(shared.fileno()))))
+            descriptors = theirs.fileno(), shared.fileno()
             process = subprocess.Popen(
-                [*module_argv("nori_bus.node.workers.child"), str(theirs.fileno()), self._name],
+                [*module_argv("nori_bus.node.workers.child"), *map(str, descriptors), self._name],
                 stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=descriptors,
                 env={**os.environ, **self._settings.env},
                 start_new_session=True,  # Ctrl-C is for the node; and what the model starts can be ended with it
             )
@@ -166,7 +168,7 @@ class ProcessWorker:
         with suppress(OSError):
             ours.shutdown(socket.SHUT_RDWR)
 
-    def _hear(self, note: notes.Note, messages: list[list[bytes]]) -> None:
+    def _hear(self, note: notes.Note, messages: list[list[codec.Frame]]) -> None:
         match note:
             case notes.Ran(number, started_s):
                 self._report(Finished(self._running.pop(number), list(map(_outcome, messages)), started_s))
@@ -189,7 +191,7 @@ class ProcessWorker:
                 raise failure.as_error()
 
 
-def _outcome(frames: list[bytes]) -> Chunk | Result | BusError:
+def _outcome(frames: list[codec.Frame]) -> Chunk | Result | BusError:
     try:
         answer = codec.decode_at_client(frames)
     except BusError as error:
