@@ -7,7 +7,6 @@ each call comes a short pause, as between a robot's calls, so that no node's lef
 import json
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -16,7 +15,7 @@ from typing import Any
 import click
 import numpy as np
 
-from benchmarks.support import CAMERAS, READER, interleave, keyed_node, photos, timed
+from benchmarks.support import CAMERAS, READER, interleave, keyed_node, photos
 from nori_bus import Client, Image
 
 _STATE = np.zeros(6, np.float32)
@@ -34,25 +33,28 @@ def _client(stack: ExitStack, policies: dict[str, Any] | None) -> Client:
     return bus
 
 
-def _publish_then_act(frames: list[Image], bus: Client) -> None:
+def _publish(frames: list[Image], bus: Client) -> None:
     for camera, frame in zip(CAMERAS, frames, strict=True):
         bus.publish_image(camera, frame)
     bus.publish_state(_STATE)
-    bus.act()
 
 
-def _inline(frames: list[Image], bus: Client) -> None:
-    bus.act(images=frames, state=_STATE)
-
-
-def _turn(call: Callable[[], None], pause_s: float, number: int) -> float:
+def _turn(way: str, frames: list[Image], bus: Client, pause_s: float, number: int) -> float:
+    if way == "topics":
+        _publish(frames, bus)
     time.sleep(pause_s)
-    return timed(call)
+    started_s = time.perf_counter()
+    if way == "publish then act":
+        _publish(frames, bus)
+    bus.act(**({"images": frames, "state": _STATE} if way == "inline" else {}))  # type: ignore[arg-type]
+    took_s = time.perf_counter() - started_s
+    time.sleep(pause_s)
+    return took_s
 
 
 @click.command()
-@click.option("--rounds", default=300, help="Calls to each node, for each row.")
-@click.option("--pause-ms", default=10.0, help="Between calls.")
+@click.option("--rounds", default=200, help="Calls to each node, for each row.")
+@click.option("--pause-ms", default=8.0, help="Before and after each call.")
 def main(rounds: int, pause_ms: float) -> None:
     live = {"live": {"kind": READER}}
     lineups = {_LONE: None, _WORKER: live, _SHADOWED: {**live, "shadow": {"kind": READER, "shadow_of": "live"}}}
@@ -61,10 +63,8 @@ def main(rounds: int, pause_ms: float) -> None:
         print(f"{'p50 / p99':24}" + "".join(f"{name:>22}" for name in clients) + "   worker adds   shadow adds")
         for encoding in ("jpeg", "raw"):
             frames = [Image.of(photo, encoding) for photo in photos(2)]
-            for way, act in (("inline", _inline), ("publish then act", _publish_then_act)):
-                turns = {
-                    name: partial(_turn, partial(act, frames, bus), pause_ms / 1e3) for name, bus in clients.items()
-                }
+            for way in ("topics", "publish then act", "inline"):
+                turns = {name: partial(_turn, way, frames, bus, pause_ms / 1e3) for name, bus in clients.items()}
                 spreads = interleave(turns, rounds)
                 lone_ms, worker_ms, shadowed_ms = (spread.p50_ms for spread in spreads.values())
                 added = f"{worker_ms - lone_ms:11.2f} ms{shadowed_ms / worker_ms - 1:14.1%}"

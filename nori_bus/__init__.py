@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from nori_bus.wire.images import Image as Image
     from nori_bus.wire.messages import Call as Call
     from nori_bus.wire.messages import CallRecord as CallRecord
+    from nori_bus.wire.messages import Change as Change
     from nori_bus.wire.messages import Chunk as Chunk
     from nori_bus.wire.messages import Continuation as Continuation
     from nori_bus.wire.messages import Description as Description
@@ -40,8 +41,11 @@ if TYPE_CHECKING:
     from nori_bus.wire.messages import Task as Task
     from nori_bus.wire.messages import Timing as Timing
     from nori_bus.wire.meta import Meta as Meta
+    from nori_bus.wire.statistics import PolicyStatistics as PolicyStatistics
     from nori_bus.wire.statistics import RobotStatistics as RobotStatistics
+    from nori_bus.wire.statistics import ShadowStatistics as ShadowStatistics
     from nori_bus.wire.statistics import TopicStatistics as TopicStatistics
+    from nori_bus.wire.statistics import VersionStatistics as VersionStatistics
 
 # Imported on first use, so that `nori-bus --help` loads neither numpy nor ZeroMQ.
 _HOMES = {
@@ -49,6 +53,7 @@ _HOMES = {
     "BusError": "errors",
     "Call": "wire.messages",
     "CallRecord": "wire.messages",
+    "Change": "wire.messages",
     "Chunk": "wire.messages",
     "Client": "client.client",
     "Continuation": "wire.messages",
@@ -66,12 +71,14 @@ _HOMES = {
     "Meta": "wire.meta",
     "Observation": "policy.adapter",
     "Pong": "wire.messages",
+    "PolicyStatistics": "wire.statistics",
     "Prediction": "policy.adapter",
     "Reading": "robot.driver",
     "Receipt": "wire.messages",
     "Result": "wire.messages",
     "RobotStatistics": "wire.statistics",
     "RobotStatus": "robot.controls",
+    "ShadowStatistics": "wire.statistics",
     "Source": "wire.messages",
     "State": "wire.messages",
     "Statistics": "wire.messages",
@@ -81,6 +88,7 @@ _HOMES = {
     "Teleoperator": "robot.teleoperator",
     "Timing": "wire.messages",
     "TopicStatistics": "wire.statistics",
+    "VersionStatistics": "wire.statistics",
     "client_options": "process.flags",
     "printable": "errors",
 }

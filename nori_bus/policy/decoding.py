@@ -30,10 +30,28 @@ class EarlyImage(Image):
         # If no thread has got to it yet, this one need not wait for one.
         return super().to_rgb() if decoding is None or decoding.cancel() else decoding.result()
 
+    @property
+    def has_pixels(self) -> bool:
+        """Or will have them soon."""
+        return self._decoding is not None
+
     def forget_pixels(self) -> None:
         decoding, self._decoding = self._decoding, None
         if decoding:
             decoding.cancel()
+
+
+class DecodedImage(Image):
+    """An image that another process has decoded."""
+
+    __slots__ = ("_pixels",)
+
+    def __init__(self, image: Image, rgb: bytes | memoryview) -> None:
+        super().__init__(image.encoding, image.height, image.width, image.data)
+        self._pixels = Image("raw", image.height, image.width, rgb)
+
+    def to_rgb(self) -> Pixels:
+        return self._pixels.to_rgb()
 
 
 def decode_together(frames: Mapping[str, Image]) -> dict[str, Pixels]:
@@ -55,4 +73,4 @@ def _decoded(camera: str, decode: Callable[[], Values]) -> Values:
 
 def is_slow_to_decode(image: Image) -> bool:
     is_large = image.height * image.width >= _SMALLEST_WORTH_A_THREAD_PIXELS
-    return image.encoding == "jpeg" and is_large and not isinstance(image, EarlyImage)
+    return image.encoding == "jpeg" and is_large and not isinstance(image, EarlyImage | DecodedImage)

@@ -68,7 +68,7 @@ def test_four_robots_run_through_twenty_swaps_and_rollbacks_one_of_them_broken(l
     robots = [Robot(lab, f"arm{number}", f"--episode-s={1 + number / 4}") for number in range(4)]
     for robot in robots:
         robot.plays(1)
-    served, memories = {80}, []
+    served, memories, descriptors = {80}, [], []
     for step in range(20):
         if step == 9:
             save(lab, "pick", 170, meta={"horizon": 0})
@@ -81,7 +81,9 @@ def test_four_robots_run_through_twenty_swaps_and_rollbacks_one_of_them_broken(l
             for robot in robots:
                 robot.plays(change.version, calls=0)
             memories.append(memory_bytes(lab))
+            descriptors.append(len(psutil.Process(lab.node.process.pid).open_files()))
     assert max(memories[-3:]) - min(memories[:3]) < _BALLAST_BYTES / 2, memories
+    assert min(descriptors[-3:]) <= max(descriptors[:3]), descriptors  # the copies of checkpoints
 
     for robot in robots:
         assert robot.statistics.errors.keys() <= {"cancelled"}

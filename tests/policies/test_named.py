@@ -55,10 +55,11 @@ def test_frames_depth_and_seed_reach_a_worker_as_they_reach_a_lone_policy(lab, e
     seen = []
     for node, policy in ((lab.node, "place"), (lone, None)):
         with lab.rig.client(node, "seer") as bus:
-            bus.publish_image("wrist", pixels, encoding=encoding)
-            bus.publish_depth("wrist", pixels[..., 0].astype(np.uint16))
-            seen.append(act(bus, seed=7, policy=policy).info["seen"])
-    assert seen[0] == seen[1]
+            for _ in range(5):  # from the third on, the node decodes a JPEG as it arrives
+                bus.publish_image("wrist", pixels, encoding=encoding)
+                bus.publish_depth("wrist", pixels[..., 0].astype(np.uint16))
+                seen.append(act(bus, seed=7, policy=policy).info["seen"])
+    assert seen == [seen[-1]] * 10
     assert seen[0]["depths"] == {"wrist": pixels[..., 0].sum()}
 
 

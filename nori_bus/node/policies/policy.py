@@ -9,6 +9,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable
 
+from nori_bus.node.policies.comparison import Comparison
 from nori_bus.node.policies.sessions import Session, SessionId, Sessions
 from nori_bus.node.policies.version import Host, Recipe, Version, is_same_model
 from nori_bus.node.telemetry.meter import CallTally
@@ -30,6 +31,7 @@ class Policy:
         self.current = Version(name, 1, recipe, self.sessions, host)
         self.previous: Version | None = None
         self.incoming: Version | None = self.current
+        self.comparison: Comparison | None = None  # if it is a shadow
         self.versions = [self.current]  # all that may hold memory
         self._host, self.last_number, self._past_restarts = host, 0, 0
         self._waiting: list[OnChange] = []
@@ -45,7 +47,9 @@ class Policy:
         return next((version for version in is_held if version.number == number), None)
 
     def sessions_by_version(self, is_present: IsPresent) -> Counter[int]:
-        return Counter(session.version for each, session in self.sessions if is_present(each, session))
+        return Counter(
+            session.version for each, session in self.sessions if session.version and is_present(each, session)
+        )
 
     def reload(self, recipe: Recipe, on_change: OnChange, now_s: float, *, unload_first: bool, force: bool) -> None:
         self.is_listed, self.last_tried = True, recipe
@@ -94,6 +98,9 @@ class Policy:
         for version in [each for each in self.versions if each not in needed and each.status == "unloaded"]:
             if not version.worker or version.worker.has_ended.is_set():
                 self.versions.remove(version)
+                version.worker = (
+                    None  # they refer to each other, and the copy of the files must not wait for a collection
+                )
                 self._past_restarts, version.restarts = self._past_restarts + version.restarts, 0
 
     def _bring_in(self, version: Version, on_change: OnChange, now_s: float, *, unload_first: bool) -> None:

@@ -127,7 +127,7 @@ class Registry:
                 self._check_own_process(version, now_s)
         for policy in list(self.router.policies.values()):
             policy.sessions.forget(lambda session: session.robot not in robots or not is_listed(session.public_key))
-            policy.unload_unused(self.router.is_present)
+            policy.unload_unused(self.router.presence())
             if not policy.versions:
                 del self.router.policies[policy.name]
         if self._state() != before:

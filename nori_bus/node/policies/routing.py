@@ -2,13 +2,14 @@
 
 import time
 from collections.abc import Callable, Container
+from functools import cache, partial
 
 from msgspec.structs import replace
 
 from nori_bus.errors import BusError, listing, printable, suggestion
 from nori_bus.keys.access import Identity
 from nori_bus.node.policies.open_call import OpenCall
-from nori_bus.node.policies.policy import Policy
+from nori_bus.node.policies.policy import IsPresent, Policy
 from nori_bus.node.policies.sessions import Session, SessionId
 from nori_bus.node.policies.version import Version
 from nori_bus.node.topics.senders import Senders
@@ -93,12 +94,18 @@ class Router:
         session.sender, session.connection, session.used_s = sender, peer.connection, time.monotonic()
         session.is_for_default |= is_for_default
 
-    def is_present(self, session_id: SessionId, session: Session, disconnected_s: float = DISCONNECTED_KEEPS_S) -> bool:
+    def presence(self) -> IsPresent:
+        """For asking about many sessions at one moment."""
+        return partial(self._is_present, cache(self._open_connections), DISCONNECTED_KEEPS_S)
+
+    def _is_present(
+        self, connections: Callable[[], Container[int]], disconnected_s: float, session_id: SessionId, session: Session
+    ) -> bool:
         now_s = time.monotonic()
         idle_s = now_s - session.used_s
         if idle_s < disconnected_s or self._senders.is_publishing(session_id.robot, session.sender, now_s):
             return True
-        return idle_s < IDLE_KEEPS_S and session.connection in self._open_connections()
+        return idle_s < IDLE_KEEPS_S and session.connection in connections()
 
     def _policy_for(self, identity: Identity, session_id: SessionId, name: str, sender: str) -> Policy:
         for policy in () if name else self.policies.values():
@@ -113,7 +120,8 @@ class Router:
         """A new client does not inherit the version of one that has left."""
         if not (session := policy.sessions.find(session_id)) or not (version := policy.held(session.version)):
             return None
-        is_kept = self.is_present(session_id, session, DISCONNECTED_KEEPS_S if sender == session.sender else 0.0)
+        disconnected_s = DISCONNECTED_KEEPS_S if sender == session.sender else 0.0
+        is_kept = self._is_present(self._open_connections, disconnected_s, session_id, session)
         return version if is_kept and not version.settings.shadow_of else None
 
     def _current(self, identity: Identity, policy: Policy) -> Version:

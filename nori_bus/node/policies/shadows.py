@@ -21,20 +21,19 @@ class _Copy(NamedTuple):
 class Shadows:
     def __init__(self, router: Router, publish: Callable[[str, dict[str, Any], float], None]) -> None:
         self._router, self._publish = router, publish
-        self._comparisons: dict[str, Comparison] = {}  # by the shadow's name
         self._copies: dict[OpenCall, _Copy] = {}
 
     def offer(self, live: Version, call: OpenCall, chunk: Chunk, now_s: float) -> list[tuple[Version, Effects]]:
         started = []
-        for name, policy in self._router.policies.items():
+        for policy in self._router.policies.values():
             shadow = policy.current
             if shadow.settings.shadow_of != live.name or not policy.is_listed:
                 continue
             if live is not self._router.policies[live.name].current:  # figures would mix two live versions
                 continue
-            comparison = self._comparisons.get(name)
+            comparison = policy.comparison
             if not comparison or (comparison.live, comparison.shadow) != (live, shadow):
-                comparison = self._comparisons[name] = Comparison(live, shadow)
+                comparison = policy.comparison = Comparison(live, shadow)
             if copy := comparison.copy_of(call, now_s):
                 self._copies[copy] = _Copy(comparison, chunk)
                 self._router.pin(shadow, call.session, call.peer, call.request.sender, is_for_default=False)
@@ -62,7 +61,7 @@ class Shadows:
 
     def report(self, shadow: Version) -> ShadowStatistics:
         live = self._router.policies.get(shadow.settings.shadow_of or "")
-        comparison = self._comparisons.get(shadow.name)
+        comparison = self._router.policies[shadow.name].comparison
         if comparison and live and (comparison.live, comparison.shadow) == (live.current, shadow):
             return comparison.report()
         return ShadowStatistics(compared=0, skipped=0, mean_difference={}, max_difference={})

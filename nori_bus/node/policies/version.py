@@ -115,7 +115,7 @@ class Version:
     def unload(self) -> None:
         if self.status != "unloaded":
             self._end_worker("unloaded", BusError("loading", f"{self} has been unloaded to make room for another"))
-        for _, session in self.sessions:
+        for _, session in self.sessions if self.revives else ():  # one that never served shares its number
             if session.version == self.number:
                 session.version, session.memory = 0, {}
 

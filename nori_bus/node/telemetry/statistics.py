@@ -44,7 +44,7 @@ def statistics(
 
 
 def _of_policy(policy: Policy, router: Router, shadows: Shadows) -> PolicyStatistics:
-    current, sessions = policy.current, policy.sessions_by_version(router.is_present)
+    current, sessions = policy.current, policy.sessions_by_version(router.presence())
     return PolicyStatistics(
         policy=policy.name,
         kind=current.kind,

@@ -32,11 +32,12 @@ class Load(_Note):
 
 
 class Run(_Note):
-    """With the calls."""
+    """With the calls, and then the pixels of `decoded`."""
 
     batch: int
     deadlines_s: list[float]  # the monotonic clock is the whole machine's
     memories: list[int]
+    decoded: list[tuple[int, str]] = []  # call and camera, of the JPEGs that the node decoded as they arrived
 
 
 class Cancel(_Note):

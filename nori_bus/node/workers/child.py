@@ -36,6 +36,7 @@ from nori_bus.node.workers.threads import (
     Streamed,
     ThreadWorker,
 )
+from nori_bus.policy.decoding import DecodedImage
 from nori_bus.process.stderr import exit_now, spool_stderr
 from nori_bus.wire import codec
 from nori_bus.wire.messages import Call, Failure, Part
@@ -86,14 +87,17 @@ class _Child:
 
     def _run(self, run: notes.Run, messages: list[list[codec.Frame]]) -> None:
         try:
-            requests = list(map(codec.decode_at_node, messages))
+            requests = list(map(codec.decode_at_node, messages[: len(run.memories)]))
         except BusError as error:  # with its history from the topics, a call can be over a message's limits
-            self._channel.send(notes.Ran(run.batch, time.monotonic()), [_encoded(error)] * len(messages))
+            self._channel.send(notes.Ran(run.batch, time.monotonic()), [_encoded(error)] * len(run.memories))
             return
         calls = []
         for request, deadline_s, memory in zip(requests, run.deadlines_s, run.memories, strict=True):
             assert isinstance(request, Call)
             calls.append(OpenCall(*_NOBODY, request, 0, 0.0, deadline_s=deadline_s, memory=self._memories[memory]))
+        for (at, camera), (rgb,) in zip(run.decoded, messages[len(calls) :], strict=True):
+            if isinstance(images := calls[at].request.images, dict):
+                images[camera] = DecodedImage(images[camera], rgb)
         self._batches[run.batch] = batch = Batch(calls)
         self.worker.run(batch)
 

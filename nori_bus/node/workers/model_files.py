@@ -58,9 +58,10 @@ class ModelFiles:
                     stamps[file] = stat.st_size, stat.st_ino, stat.st_ctime_ns
         return cls(path, stamps)
 
-    def are_intact(self) -> bool:
+    def first_changed(self) -> Path | None:
         """Files that have been added since do not count."""
-        return self.stamps.items() <= self.at(self.path).stamps.items()
+        now = self.at(self.path).stamps
+        return next((file for file, stamp in self.stamps.items() if now.get(file) != stamp), None)
 
     def are_being_written(self) -> bool:
         if any(file.suffix in _UNFINISHED for file in self.stamps):
@@ -89,7 +90,7 @@ class KeptModel:
             with ZipFile(copy, "w", strict_timestamps=False) as archive:
                 for file in self.files.stamps:
                     archive.write(file, file.relative_to(self.files.path.parent))
-            self._copy = copy if self.files.are_intact() else None
+            self._copy = None if self.files.first_changed() else copy
         except (OSError, ValueError) as error:
             log.warning("no copy of %s is kept for a rollback: %s", self.files.path, error)
 
@@ -101,7 +102,7 @@ class KeptModel:
                 with ZipFile(self._copy) as archive:
                     archive.extractall(folder)
                 yield Path(folder, path.name)
-        elif self.files.are_intact():
+        elif not self.files.first_changed():
             yield path
         else:
             raise BusError(

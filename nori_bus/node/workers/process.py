@@ -29,6 +29,7 @@ from nori_bus.node.workers.channel import Channel
 from nori_bus.node.workers.frame_slots import FrameSlots, new_file
 from nori_bus.node.workers.model_files import KeptModel
 from nori_bus.node.workers.threads import Broke, Failed, Finished, Report, Streamed, start_thread
+from nori_bus.policy.decoding import EarlyImage
 from nori_bus.policy.outputs import named_error
 from nori_bus.wire import codec
 from nori_bus.wire.messages import Chunk, Failure, Part, Result
@@ -65,7 +66,8 @@ class ProcessWorker:
         self._outbox: SimpleQueue[notes.Note | None] = SimpleQueue()
         self._running: dict[int, Batch] = {}
         self._progress_s = -math.inf
-        self._is_loaded, self._is_closing = False, threading.Event()
+        self._is_loaded = self._takes_pixels = False
+        self._is_closing = threading.Event()
         start_thread(lambda: self._live(after))
 
     def silent_for_s(self, now_s: float) -> float:
@@ -151,10 +153,19 @@ class ProcessWorker:
         with suppress(OSError):
             channel.send(load)
             while note := self._outbox.get():
-                calls = self._running[note.batch].calls if isinstance(note, notes.Run) else []
-                channel.send(note, [codec.encode(call.request) for call in calls])
-                del calls  # lets go of the frames
+                channel.send(note, self._inputs(note) if isinstance(note, notes.Run) else ())
             channel.socket.shutdown(socket.SHUT_WR)
+
+    def _inputs(self, run: notes.Run) -> list[list[codec.Frame]]:
+        requests = [call.request for call in self._running[run.batch].calls]
+        messages = list(map(codec.encode, requests))
+        for at, request in enumerate(requests if self._takes_pixels else ()):
+            for camera, image in request.images.items() if isinstance(request.images, dict) else ():
+                if isinstance(image, EarlyImage) and image.has_pixels:
+                    with suppress(BusError):  # the worker will say what is wrong with it
+                        messages.append([image.to_rgb().reshape(-1).data])
+                        run.decoded.append((at, camera))
+        return messages
 
     def _bury(self, process: "subprocess.Popen[bytes]", ours: socket.socket) -> None:
         """A child of the model's may hold the channel open, so its closing is not the only sign of death."""
@@ -183,10 +194,10 @@ class ProcessWorker:
             case notes.Progress(built, None) if built:
                 self._report(built)
             case notes.Progress(_, loaded) if loaded:
-                if self._model and not self._known and not self._model.files.are_intact():
-                    raise BusError("load_failed", f"{self._model.files.path} was written to while it was being loaded")
-                self._is_loaded = True
-                self._report(loaded._replace(takes_pixels=False))  # frames cross as they came, so it decodes them
+                if self._model and not self._known and (changed := self._model.files.first_changed()):
+                    raise BusError("load_failed", f"{changed} was written to while it was being loaded")
+                self._is_loaded, self._takes_pixels = True, loaded.takes_pixels
+                self._report(loaded)
             case notes.Ended(failure):
                 raise failure.as_error()
 
