@@ -4,6 +4,8 @@ import resource
 import signal
 import threading
 
+import pytest
+
 from nori_bus import Image
 from nori_bus.recording import run_recorder
 from nori_bus.recording.reader import Recording
@@ -57,6 +59,7 @@ def test_it_records_through_an_outage_and_a_kill_leaves_a_file_that_reads(rig, t
     assert frames_in_outage() > 10 and read_runs(Recording(path))[0].episodes[0].task == "reach"
 
 
+@pytest.mark.slow
 def test_a_full_disk_ends_the_recording_and_not_the_run(rig, tmp_path):
     with sim(rig, rig.node("onnx", model=str(REACH_POLICY)), tmp_path / "run.mcap", "--episodes=1") as robot:
         resource.prlimit(robot.process.pid, resource.RLIMIT_FSIZE, (20_000, 20_000))
@@ -64,6 +67,7 @@ def test_a_full_disk_ends_the_recording_and_not_the_run(rig, tmp_path):
     assert log.index("no longer recorded: cannot write") < log.index("episode 1: ")
 
 
+@pytest.mark.slow
 def test_a_taken_name_is_refused_and_a_run_that_never_starts_leaves_no_file(rig, tmp_path):
     node = rig.node("onnx", model=str(REACH_POLICY))
     (taken := tmp_path / "taken.mcap").write_text("mine")
