@@ -27,18 +27,22 @@ _MILLISECONDS = Number(0, 10_000)
     default="planar",
     help="A planar arm that touches a target, or an SO-101 that puts a cube in a tray (needs the mujoco extra).",
 )
-@click.option("--episodes", type=click.IntRange(1, 100_000), default=10, metavar="N", help="How many to run.")
-@click.option("--seed", type=click.IntRange(0, 2**31), default=0, metavar="N", help="The first episode's.")
+@click.option("--episodes", type=click.IntRange(1, 100_000), default=10, metavar="N", help="Episodes to run.")
+@click.option("--seed", type=click.IntRange(0, 2**31), default=0, metavar="N", help="The first episode's seed.")
 @click.option(
     "--target",
     type=click.Choice(["still", "drifting"], case_sensitive=False),
     default="still",
-    help="Whether it moves. The SO-101's cube drifts on a conveyor.",
+    help="Whether the target moves. The SO-101's cube drifts on a conveyor.",
 )
-@click.option("--wrong-target", is_flag=True, help="The control: show the camera another episode's target or cube.")
-@click.option("--delay-ms", type=_MILLISECONDS, default=0, metavar="D", help="Hold back every reply this long.")
-@click.option("--jitter-ms", type=_MILLISECONDS, default=0, metavar="J", help="Add up to this much, at random.")
-@click.option("--wall-clock", is_flag=True, help="Run the SO-101 in real time, not in lockstep on simulated time.")
+@click.option(
+    "--wrong-target",
+    is_flag=True,
+    help="Show the camera another episode's target. A policy that uses the camera then misses.",
+)
+@click.option("--delay-ms", type=_MILLISECONDS, default=0, metavar="D", help="Delay every answer by this much.")
+@click.option("--jitter-ms", type=_MILLISECONDS, default=0, metavar="J", help="Add a random delay up to this.")
+@click.option("--wall-clock", is_flag=True, help="Run the SO-101 in real time. By default it waits for the policy.")
 @click.option("--viewer", is_flag=True, help="Show the SO-101 in MuJoCo's window.")
 @click.option("--kind", default="onnx", metavar="KIND", help="The adapter that serves --model.")
 @model_options
@@ -60,7 +64,11 @@ def demo(
     out: Path | None,
     as_json: bool,
 ) -> None:
-    """Drive a simulated arm with a learned policy, over the encrypted bus."""
+    """Watch a learned policy drive a simulated arm.
+
+    The demo starts its own node, with temporary keys. It exits 0 if the episodes ran, whatever their outcome. With
+    --json it prints the report of `nori-bus robot`, plus time_to_target_s, round_trip_ms, compute_ms and gif.
+    """
     from nori_bus.robot.control.report import spread
     from nori_bus.sim.demo import play_episode, private_nodes, ready_robot
     from nori_bus.sim.film import FilmedDriver

@@ -30,7 +30,10 @@ def keys() -> None:
 @keys.command()
 @_optional_folder
 def init(folder: Path) -> None:
-    """Make the node's key and a local admin's. DIR then serves the node and local tools."""
+    """Make a key folder for the node, with an admin key for commands on its machine.
+
+    DIR defaults to the folder in which other commands look for keys.
+    """
     from nori_bus.keys.folder import KeyFolder
 
     KeyFolder.create(folder)
@@ -48,9 +51,19 @@ def init(folder: Path) -> None:
     help="What the key may do; see docs/keys.md.",
 )
 @click.option("--out", "bundle", type=PATH, metavar="BUNDLE", help="The folder to make, and copy to the client.")
-@click.option("--robot", "robots", multiple=True, metavar="ROBOT", help="Grant a service this robot's topics and task.")
-@click.option("--policy", "policies", multiple=True, metavar="NAME", help="Let it call only the policies so named.")
-@click.option("--public-key", metavar="FILE_OR_KEY", help="The client's own key, whose secret never leaves it.")
+@click.option(
+    "--robot",
+    "robots",
+    multiple=True,
+    metavar="ROBOT",
+    help="Let a service key read, stop and call for this robot, and set its task.",
+)
+@click.option(
+    "--policy", "policies", multiple=True, metavar="NAME", help="Limit the key to this policy. Repeat it for several."
+)
+@click.option(
+    "--public-key", metavar="FILE_OR_KEY", help="Admit a key that the client made itself, in place of making one."
+)
 def add(
     folder: Path,
     name: str,
@@ -60,7 +73,7 @@ def add(
     policies: tuple[str, ...],
     public_key: str | None,
 ) -> None:
-    """Admit a client. A running node follows at once."""
+    """Make a key for a client, and admit it. A running node needs no restart."""
     from nori_bus.keys.folder import KeyFolder
 
     KeyFolder(folder).add(name, role, bundle, robots=robots, public_key=public_key, policies=policies)
@@ -77,7 +90,7 @@ def add(
 @_folder_before_name
 @click.argument("name")
 def revoke(folder: Path, name: str) -> None:
-    """Shut a client out, live connections included."""
+    """Withdraw a client's key, and cut off its open connections."""
     from nori_bus.keys.folder import KeyFolder
 
     KeyFolder(folder).revoke(name)
@@ -88,7 +101,7 @@ def revoke(folder: Path, name: str) -> None:
 @_optional_folder
 @json_option
 def list_keys(folder: Path, as_json: bool) -> None:
-    """Show who is admitted."""
+    """List the keys that the node admits."""
     from nori_bus.keys.folder import KeyFolder
 
     identities, problems = KeyFolder(folder).clients()

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 @click.argument("file", type=PATH)
 @click.option("--check", is_flag=True, help="Start nothing: check the file, and print its commands in order.")
 def launch(file: Path, check: bool) -> None:
-    """Start the processes of a YAML file, and keep them up.
+    """Start the processes that a YAML file lists, and restart those that fail.
 
     Ctrl-C stops them, robots first. A second Ctrl-C kills them.
     """

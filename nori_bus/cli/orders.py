@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _NOT_DONE = {
     "stop": "it has the stop, but nothing confirms that its motors are held",
-    "resume": "it is under another stop, which this resume did not know of",
+    "resume": "it is under another stop, given later or on another node",
     "task": "another program under its name has not heard it",
 }
 
@@ -52,12 +52,13 @@ _order_options = stacked(
 
 @click.command()
 @robots_argument
-@click.option("--reason", default="", help="Shown to whoever is refused.")
+@click.option("--reason", default="", help="Why, for the robot's log and for any client that is refused.")
 @_order_options
 def stop(robots: tuple[str, ...], reason: str, timeout_s: float, **flags: Any) -> None:
-    """Hold the named robots, or all, until `resume`.
+    """Stop the named robots, or all, until `resume`.
 
-    This is no substitute for a hardware stop. It exits non-zero unless every robot says that it holds its motors.
+    They hold still with torque on. The command exits 1 unless every robot acknowledges that. This is no substitute for
+    a hardware stop.
     """
     _give("stop", lambda bus: bus.stop(*robots, reason=reason, timeout_s=timeout_s), **flags)
 
@@ -75,7 +76,10 @@ def resume(robots: tuple[str, ...], timeout_s: float, **flags: Any) -> None:
 @robots_argument
 @_order_options
 def task(text: str, robots: tuple[str, ...], timeout_s: float, **flags: Any) -> None:
-    """Give running robots a new instruction. A robot's own key need not name it."""
+    """Give running robots a new instruction.
+
+    With a robot's own key, you can leave the robot's name out.
+    """
 
     def set_task(bus: "Client") -> "Receipt":
         if not robots and bus.describe().role != "robot":
@@ -138,7 +142,9 @@ def _lines(receipt: "Receipt", order: str) -> Iterator[str]:
     for robot in receipt.acknowledged:
         yield f"{printable(robot)} acknowledged the {order}"
     for robot in receipt.silent:
-        why = _NOT_DONE[order] if robot in receipt.unconfirmed else "the node holds it for when it listens"
+        why = (
+            _NOT_DONE[order] if robot in receipt.unconfirmed else "the node will pass it on when the robot is in touch"
+        )
         yield f"{printable(robot)} DID NOT acknowledge the {order}; {why}"
     if not receipt.acknowledged and not receipt.silent:
         yield f"No robot is connected; the node has noted the {order}"

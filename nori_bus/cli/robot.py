@@ -46,29 +46,55 @@ _MODES = _choice("overlap", "stop-then-move")
 
 _robot_options = stacked(
     click.option(
-        "--driver", metavar="DRIVER", help="sim, lerobot, gym, or module:Class. --robot.type implies lerobot."
+        "--driver",
+        metavar="DRIVER",
+        help="sim, mujoco, lerobot, ros2, gym, or module:Class. --robot.type implies lerobot.",
     ),
     click.option("--set", "settings", multiple=True, callback=pairs, metavar="KEY=VALUE", help="A driver's setting."),
-    click.option("--driver-timeout-s", type=SECONDS, help="A longer call is a fault.  [default: 1; a simulator's 5]"),
-    click.option("--profile", metavar="NAME_OR_FILE", help="The limits: so101, so101-bimanual, or a file."),
-    click.option("--calibration", type=PATH, metavar="FILE", help="Gains and offsets."),
+    click.option(
+        "--driver-timeout-s",
+        type=SECONDS,
+        help="A driver call that takes longer is a fault.  [default: 1, or 5 for a simulator]",
+    ),
+    click.option(
+        "--profile",
+        metavar="NAME_OR_FILE",
+        help="The robot's limits: so101, so101-bimanual, or a JSON file.  [default: the driver's]",
+    ),
+    click.option(
+        "--calibration",
+        type=PATH,
+        metavar="FILE",
+        help="Gains and offsets from the robot's joint values to the policy's.",
+    ),
     policy_option,
     click.option(
         "--compare",
         callback=_two_policies,
         metavar="A,B",
-        help="Blind trials: the two policies take turns in random order, and nothing here says which is playing.",
+        help="Compare two policies blind: they take turns in random order, and the screen does not say which plays.",
     ),
-    click.option("--task", default="", metavar="TEXT", help="The instruction."),
-    click.option("--arm", "arms", multiple=True, metavar="NAME[=TASK]", help="A session on the joints NAME_*."),
-    click.option("--joint", "joints", **_MAP, help="Bind a policy's joint to the robot's."),
-    click.option("--camera", "cameras", **_MAP, help="Feed a policy's camera from the robot's."),
+    click.option(
+        "--task",
+        default="",
+        metavar="TEXT",
+        help="The instruction for the policy.  [default: the last `nori-bus task`]",
+    ),
+    click.option(
+        "--arm",
+        "arms",
+        multiple=True,
+        metavar="NAME[=TASK]",
+        help="Run a one-arm policy on the joints NAME_*. Repeat it for each arm.",
+    ),
+    click.option("--joint", "joints", **_MAP, help="Match a joint whose names differ."),
+    click.option("--camera", "cameras", **_MAP, help="Match a camera whose names differ."),
 )
 _takeover_options = stacked(
     click.option(
         "--teleop",
         metavar="TELEOPERATOR",
-        help="What a person takes over with: jog (the arrow keys), or module:Class. --teleop.type names LeRobot's.",
+        help="The device for taking over: jog (the arrow keys), or module:Class. For LeRobot's, give --teleop.type.",
     ),
     click.option(
         "--teleop-set",
@@ -83,13 +109,22 @@ _takeover_options = stacked(
         default="space",
         callback=_takeover_key,
         metavar="KEY",
-        help="The key, or what a pedal types, that pauses, takes over and hands back.",
+        help="The key that pauses, takes over and hands back. For a pedal, give the key that it types.",
     ),
 )
 _camera_options = stacked(
-    click.option("--encoding", type=_choice("jpeg", "raw"), default="jpeg", help="For frames that come as arrays."),
-    click.option("--quality", type=click.IntRange(1, 100), default=90, help="Of JPEG. Lower is smaller."),
-    click.option("--max-side-px", type=click.IntRange(1), help="Scale larger frames down, for a slow link."),
+    click.option(
+        "--encoding",
+        type=_choice("jpeg", "raw"),
+        default="jpeg",
+        help="How frames are sent; raw is lossless. A camera's own JPEG is passed on as it is.",
+    ),
+    click.option("--quality", type=click.IntRange(1, 100), default=90, help="JPEG quality. Lower is smaller."),
+    click.option(
+        "--max-side-px",
+        type=click.IntRange(1),
+        help="Scale larger frames down, for a slow link. This changes what the model sees.",
+    ),
     click.option(
         "--frozen-camera",
         type=_choice("warn", "fault"),
@@ -98,31 +133,59 @@ _camera_options = stacked(
     ),
 )
 _playback_options = stacked(
-    click.option("--mode", type=_MODES, default="overlap", help="Whether to ask for a chunk while playing one."),
+    click.option(
+        "--mode",
+        type=_MODES,
+        default="overlap",
+        help="Ask for the next chunk while playing (overlap), or only after the last has ended.",
+    ),
     click.option("--speed", type=Number(0.01, 1), default=1.0, help="0.25 plays at a quarter of the speed."),
-    click.option("--rate-hz", type=Number(1, 1000), help="Ticks a second.  [default: the driver's]"),
-    click.option("--blend-s", type=Number(0, 10), default=0.2, help="The fade across a seam; 0 for none."),
-    click.option("--replan-s", type=SECONDS, help="Ask again after playing this much.  [default: half a chunk]"),
-    click.option("--max-age-s", type=SECONDS, default=3.0, help="An action expires this long after its observation."),
-    click.option("--resume-within-s", type=SECONDS, default=5.0, help="A longer outage needs `nori-bus resume`."),
+    click.option("--rate-hz", type=Number(1, 1000), help="The rate of the control loop.  [default: the driver's]"),
+    click.option(
+        "--blend-s",
+        type=Number(0, 10),
+        default=0.2,
+        help="Fade from one chunk to the next over this time; 0 for no fade.",
+    ),
+    click.option(
+        "--replan-s",
+        type=SECONDS,
+        help="Ask for the next chunk after playing this long. Lower reacts sooner.  [default: half a chunk]",
+    ),
+    click.option(
+        "--max-age-s",
+        type=SECONDS,
+        default=3.0,
+        help="An action expires this long after its observation. It is also each call's time-out.",
+    ),
+    click.option(
+        "--resume-within-s",
+        type=SECONDS,
+        default=5.0,
+        help="If the node is out of reach for longer, the robot stops until a resume.",
+    ),
 )
 _run_options = stacked(
     click.option("--start", is_flag=True, help="Move real hardware without waiting for Enter."),
-    click.option("--held", is_flag=True, help="Move on `nori-bus resume`, as real hardware does with no terminal."),
-    click.option("--dry-run", is_flag=True, help="Print the pose, the first target and the verdict. Nothing moves."),
-    click.option("--episodes", type=click.IntRange(1), metavar="N", help="Exit after these.  [default: no end]"),
-    click.option("--episode-s", type=SECONDS, help="The time limit of an episode."),
+    click.option("--held", is_flag=True, help="Start stopped, until `nori-bus resume`."),
+    click.option(
+        "--dry-run",
+        is_flag=True,
+        help="Move nothing: print the pose, the first target and the guard's verdict. Exits 1 on a rejection.",
+    ),
+    click.option("--episodes", type=click.IntRange(1), metavar="N", help="Exit after N episodes.  [default: no end]"),
+    click.option("--episode-s", type=SECONDS, help="The time limit of an episode, not counting stops and pauses."),
     click.option(
         "--record",
         type=click.Path(dir_okay=False, path_type=Path),
         metavar="RUN.mcap",
-        help="Record the whole run in this new file, with or without a node.",
+        help="Record the whole run in this new file, outages included.",
     ),
     click.option(
         "--flight-recorder",
         type=click.Path(file_okay=False, path_type=Path),
         metavar="DIR",
-        help="Save the last moments here on a fault, a stop or the key f.",
+        help="Save the last minute here on a fault, a stop, a signal or the key f.",
     ),
 )
 _bus_options = stacked(
@@ -138,7 +201,7 @@ _bus_options = stacked(
     ),
     security_options,
     click.option("--robot", metavar="ROBOT", help="The robot's name on the bus.  [default: its key's]"),
-    click.option("--wait-s", type=SECONDS, default=600.0, help="How long a node may take to be ready."),
+    click.option("--wait-s", type=SECONDS, default=600.0, help="How long to wait at the start for a node to be ready."),
 )
 
 
@@ -152,9 +215,9 @@ _bus_options = stacked(
 @json_option
 @click.argument("flags", metavar="[--robot.KEY=VALUE | --teleop.KEY=VALUE]...", nargs=-1, type=click.UNPROCESSED)
 def robot(driver: str | None, mode: str, dry_run: bool, as_json: bool, **given: Any) -> None:
-    """Drive a robot with a node's policy, through the player and the guard.
+    """Drive a robot with a node's policy, checking every action against the robot's limits.
 
-    Any key stops it, with or without a node. That is no substitute for a hardware stop.
+    Escape, or any key with no other use, stops it, even with the node down. That is no substitute for a hardware stop.
     """
     from nori_bus.robot import app
     from nori_bus.robot.config.settings import Settings

@@ -136,7 +136,7 @@ class Client:
             if description.status == "error":
                 raise BusError("load_failed", f"the node could not load {description.kind}: {description.error}")
             if description.role == "robot" and description.key != self.robot:
-                raise BusError("forbidden", f"the robot key {description.key} cannot stand for robot {self.robot}")
+                raise BusError("forbidden", f"the robot key {description.key} cannot be used for robot {self.robot}")
             meta = description.meta if description.status == "ready" else None
             is_linked = partial(self._is_linked, description)
             if meta and self._link.wait_for(is_linked, min(deadline.left_s, 1.0 + 2 * self._route.round_trip_s)):

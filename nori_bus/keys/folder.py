@@ -38,7 +38,9 @@ class Credentials:
         secrets = [path for path in key_files(bundle, "*.key_secret") if path.name != "node.key_secret"]
         if len(secrets) != 1:
             found = listing(sorted(path.name for path in secrets))
-            raise BusError("bad_keys", f"{bundle} needs this client's one .key_secret file; it has {found}")
+            raise BusError(
+                "bad_keys", f"{bundle} must hold exactly one .key_secret file, this client's; it has {found}"
+            )
         own = Certificate.read(secrets[0])
         if own.secret_key is None:
             raise BusError("bad_keys", f"{secrets[0]} holds no secret key")
@@ -55,7 +57,7 @@ class KeyFolder:
     def __init__(self, path: Path) -> None:
         if not _is_there(path / "node.key_secret"):
             is_bundle = (path / "node.key").is_file()
-            fix = "it is a client's" if is_bundle else f"run `nori-bus keys init {path}`"
+            fix = "it is a client's folder" if is_bundle else f"run `nori-bus keys init {path}`"
             raise BusError("bad_keys", f"{path} is not a node's key folder, as it has no node.key_secret: {fix}")
         self.path = path
         self.clients_path = path / "clients"

@@ -81,7 +81,9 @@ def _read(document: YamlValue, root: click.Group, reader: Reader, imports_plugin
         return [processes[name] for name in order if name in processes]
     except graphlib.CycleError as error:
         circle = error.args[1][::-1]
-        raise listed[circle[0]].problem(f"nothing can start in a circle: {' after '.join(circle)}") from None
+        raise listed[circle[0]].problem(
+            f"processes wait for each other in a circle: {' after '.join(circle)}"
+        ) from None
 
 
 def _with_env(env: YamlValue | None, reader: Reader) -> Reader:
@@ -156,7 +158,7 @@ def _after(value: YamlValue, listed: Mapping[str, YamlValue], reader: Reader) ->
 def _ready(value: YamlValue, reader: Reader) -> Ready:
     ready = Ready(**_converted(reader.known(value.entries(), _SIGNS), _SIGNS, reader))
     if ready.exit and ready != Ready(exit=True):
-        raise value.problem("`exit` cannot go with another sign")
+        raise value.problem("`exit` cannot be combined with `log` or `port`")
     return ready
 
 
@@ -182,7 +184,7 @@ def _outside_command(value: YamlValue, reader: Reader) -> tuple[str, ...]:
 
 def _with_safe_restarts(process: Process, given: Mapping[str, YamlValue]) -> Process:
     if process.moves_after_restart and not process.robot:
-        raise given["moves-after-restart"].problem("this is for a robot: add `robot: true`")
+        raise given["moves-after-restart"].problem("only a robot takes this key: add `robot: true`")
     if process.ready.exit and process.restart == "always":
         raise given["restart"].problem("a process that is ready when it exits cannot restart always")
     if not process.robot or process.moves_after_restart or commands.runs(process, commands.ROBOT):

@@ -75,7 +75,7 @@ def _find_command(run: YamlValue, words: tuple[str, ...], root: click.Group) -> 
     command: click.Command = root
     for word in words:
         if not isinstance(command, click.Group):
-            raise run.problem(f"this names only the command; put {word} and the rest under `flags`")
+            raise run.problem(f"`run` takes only a command's name; put {word} and the rest under `flags`")
         group, context = command, click.Context(command)
         if not (found := group.get_command(context, word)):
             raise run.problem(f"there is no command {word}; {suggestion(word[:80], group.list_commands(context))}")

@@ -102,7 +102,7 @@ def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
         for _ in _each_policy(policy, settings):
             preview.check_before_motion(loop, policy, console)
         if settings.compare and not settings.record:
-            log.warning("without --record, only a `nori-bus record` that is running keeps this comparison")
+            log.warning("without --record, this comparison's results are lost unless `nori-bus record` is running")
         needs_a_go = loop.driver.is_real and not settings.start
         if is_held := settings.held or (needs_a_go and not has_terminal()):
             loop.latch.stop_here("started with --held" if settings.held else "started without --start or a terminal")

@@ -74,7 +74,7 @@ def test_version_1_keeps_its_meaning():
         ("{command: echo, after: pp}", "there is no process pp; did you mean p?"),
         ("{command: echo, after: p}", "in a circle: p after p"),
         ("{command: echo, ready: {prot: 1}}", "did you mean port?"),
-        ("{command: echo, ready: {exit: true, port: 1}}", "cannot go with another sign"),
+        ("{command: echo, ready: {exit: true, port: 1}}", "cannot be combined with `log` or `port`"),
         ("{command: echo, ready: {exit: true}, restart: always}", "cannot restart always"),
         ("{command: echo, run: node}", "give either `run`"),
         ("{command: echo, flags: {}}", "this goes with `run`"),

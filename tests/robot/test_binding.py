@@ -95,7 +95,7 @@ def test_a_joint_map_binds_some_joints_and_the_rest_hold():
         ({"state_names": ("lift", "load")}, [], "the robot lacks load"),
         ({"chunk_hz": None}, [], "--set chunk_hz="),
         ({"units": "radians"}, [], "it works in radians, and the robot in degrees"),
-        ({}, [Arm(joints={"elbow": "lift"})], "the joint map names elbow"),
+        ({}, [Arm(joints={"elbow": "lift"})], "--joint names elbow"),
         ({}, [Arm(joints={"gripper": "lift"})], "two of its names are mapped to one"),
         ({}, [Arm(cameras={"top": "front"})], "the camera map names top"),
         ({}, [Arm(name="left")], "the robot lacks left_lift, left_gripper"),

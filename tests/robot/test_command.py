@@ -205,7 +205,7 @@ def test_a_driver_that_hangs_is_located_zeroed_not_acknowledged_and_resumed_once
     admin = rig.client(node, "boss", "admin")
     assert robot.does("apply")[-1]["gripper"] > 0
     (hang := rig.folder / f"commands.{method}").touch()
-    robot.says(f"{method}() has not returned in 1 s: it is at drivers.py")
+    robot.says(f"{method}() has not returned in 1 s: it hangs at drivers.py")
     eventually(lambda: robot.commands[-1][1]["gripper"] == 0)
     assert admin.stop("arm1", timeout_s=0.5).acknowledged == []
     admin.resume("arm1", timeout_s=0.5)

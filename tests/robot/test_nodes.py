@@ -147,7 +147,7 @@ def test_it_starts_without_a_standby_that_is_away_says_so_and_keeps_its_task_whe
     monkeypatch.setattr("nori_bus.robot.sources.starting.SILENT_NODE_PATIENCE_S", 0.5)
     with relay.cut():
         robot = connect(rig, script.serve(rig), relay.address, task="new")
-    assert f"starting without the orders of {relay.address}" in said[0]
+    assert f"starting without the node at {relay.address}" in said[0]
     play_until(robot, lambda tick: robot.policy.nodes._clients[1].has_orders)
     play_until(robot, lambda tick: tick.calls)
     assert play_until(robot, lambda tick: tick.arrivals).played[""].task == "new"

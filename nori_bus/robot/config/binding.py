@@ -153,7 +153,7 @@ class Binding:
 def _check_contract(meta: Meta, arm: Arm) -> None:
     wanted = set(map(short_joint_name, (*meta.joints, *meta.state_names)))
     if "act" not in meta.abilities:
-        problem = f"it offers only {listing(meta.abilities)}"
+        problem = f"it cannot act, and offers only {listing(meta.abilities)}"
     elif not meta.joints:
         problem = f"it does not name its {meta.dof} joints; give the node --set joints=a,b,... in the policy's order"
     elif meta.state_dim and not meta.state_names:
@@ -161,7 +161,10 @@ def _check_contract(meta: Meta, arm: Arm) -> None:
     elif not meta.chunk_hz:
         problem = "its rate is unknown; give the node --set chunk_hz=..."
     elif unknown := [name for name in arm.joints if short_joint_name(name) not in wanted]:
-        problem = f"the joint map names {listing(unknown)}, and it has {listing(meta.joints)}; its name comes first"
+        problem = (
+            f"--joint names {listing(unknown)}, but the policy's joints are {listing(meta.joints)}; "
+            "write --joint POLICY_NAME=ROBOT_NAME"
+        )
     else:
         return
     raise _misfit(problem)

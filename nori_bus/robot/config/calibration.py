@@ -79,7 +79,7 @@ class Calibration:
             scales[ours] = scale
         if len(scales) < min(len(pairs), len(_LAPTOP_ORDER)):
             unmatched = listing(theirs for ours, theirs in pairs.items() if ours not in scales)
-            raise _misfit(f"its rows are for {listing(_LAPTOP_ORDER)}, not {unmatched}")
+            raise _misfit(f"it covers the joints {listing(_LAPTOP_ORDER)}, not {unmatched}")
         return scales
 
 

@@ -63,7 +63,7 @@ class Guard:
         self._measured, self._has_leapt = measured, is_off & (self._has_leapt | leaps)
         self._off_target_s = np.where(is_off, self._off_target_s + elapsed_s, 0.0)
         if self._has_leapt.any():
-            self._reached, self.doubt = command, f"{self._gap(int(self._has_leapt.argmax()))}, after a leap"
+            self._reached, self.doubt = command, f"{self._gap(int(self._has_leapt.argmax()))}, after a sudden leap"
         else:
             self._reached, self.doubt = self._space.between(measured, self._reached, command), None
         at = int(self._off_target_s.argmax())
@@ -136,5 +136,5 @@ def why_unbelievable(limits: Limits, measured: Values) -> str | None:
     if not np.isfinite(measured[at]):
         return reading
     if is_near[at]:
-        return f"{reading}, which with the rest of its group is no rotation"
+        return f"{reading}, which does not form a valid rotation with the other values of its group"
     return f"{reading}, far outside its limits of {limits.low[at]:g} to {limits.high[at]:g}; check the profile's units"

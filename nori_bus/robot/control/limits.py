@@ -37,7 +37,7 @@ class Violation:
         if self.kind == "not finite":
             return f"{where} is {self.value}"
         if self.kind == "reach":
-            return f"{where} is out of the arm's reach by {self.value:.3g}, and may be missed by {self.limit:g}"
+            return f"{where} is out of the arm's reach by {self.value:.3g}, past the limit of {self.limit:g}"
         return f"{where} has {self.kind} {self.value:.4g}, past the limit of {self.limit:g}"
 
 

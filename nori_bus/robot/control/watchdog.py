@@ -84,7 +84,7 @@ class Watchdog:
         if not call.has_returned:
             where = place(traceback.extract_stack(sys._current_frames()[call.thread_id], _PLACES_SHOWN))
             call.problem = f"the driver's {call.method}() has not returned in {timeout_s:g} s"
-            log.error("%s: it is at %s", call.problem, where)
+            log.error("%s: it hangs at %s", call.problem, where)
             call.has_returned = threading.Event()
             self._rescuer = threading.Thread(target=self._rescue, args=[call.has_returned], daemon=True)
             self._rescuer.start()

@@ -125,7 +125,7 @@ class Episodes:
         """One that needs a resume is waited out, unless a fixed run has nobody to give it."""
         until_s = self._loop.clock() + _REST_AFTER_FAULT_S
         if self._latch.stop and not self._can_wait:
-            log.error("this fault needs a resume, and nobody attends the run: it ends here")
+            log.error("this fault needs a resume, but the run is unattended, so it ends here")
             self.has_given_up = self._is_quitting = True
         while not self._is_quitting and (self._latch.stop or self._loop.clock() < until_s):
             self._idle()
@@ -150,7 +150,7 @@ class Episodes:
 
     def _await_last_marks(self) -> None:
         """No episode follows the last, so it gets a wait of its own. That ends by itself, in case nobody is there."""
-        log.info("%s; Enter finishes, as does a wait of %g s", _KEYS_MARKING, _LAST_MARKS_WITHIN_S)
+        log.info("%s; Enter finishes the run, which otherwise ends in %g s", _KEYS_MARKING, _LAST_MARKS_WITHIN_S)
         until_s = self._loop.clock() + _LAST_MARKS_WITHIN_S
         while not self._is_quitting and not self.outcomes[-1].discarded and self._idle().now_s < until_s:
             for key in map(str.lower, self._keys()[:1]):

@@ -78,10 +78,10 @@ class Nodes:
             if isinstance(answer, Chunk):
                 self._checkpoint = answer.meta.checkpoint
         if standby := self._standby():
-            log.warning("the node at %s is not answering: going over to %s", self.bus.address, standby.address)
+            log.warning("the node at %s is not answering: switching to %s", self.bus.address, standby.address)
             for call in [*self._open]:  # one by one, since `send` may be adding another
                 del self._open[call]
-                answers[call] = BusError("unreachable", f"the node at {self.bus.address} is away")
+                answers[call] = BusError("unreachable", f"the node at {self.bus.address} is out of reach")
             self.bus, self._is_in_trouble, self._latest = standby, False, {}
         return answers
 

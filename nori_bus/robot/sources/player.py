@@ -159,8 +159,8 @@ class Player:
         ):
             if 2 * latency_s > lasts_s + _EPSILON:
                 return (
-                    f"overlap cannot work: a reply takes {latency_s * 1e3:.0f} ms, and a chunk, which must last "
-                    f"twice that, {ending} {lasts_s * 1e3:.0f} ms; {remedy}"
+                    f"overlap cannot work: a reply takes {latency_s * 1e3:.0f} ms, so a chunk must last "
+                    f"twice that, but it {ending} {lasts_s * 1e3:.0f} ms; {remedy}"
                 )
         return None
 

@@ -36,8 +36,8 @@ def first_ready(waits: Mapping[Client, Future[Meta]], pause: Callable[[], None])
         pause()
     for client in (client for client in waits if not client.has_orders):
         log.warning(
-            "starting without the orders of %s, which cannot be reached: a stop that stands there holds this robot "
-            "only once that node answers (%s)",
+            "starting without the node at %s, which cannot be reached: a stop given there will not hold this robot "
+            "until that node answers (%s)",
             client.address,
             _why_not_ready(client),
         )

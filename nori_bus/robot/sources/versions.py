@@ -26,4 +26,6 @@ class OtherContract(BusError):
 
 def describe_change(old: Meta, new: Meta) -> str:
     before, now = printable(old.checkpoint), printable(new.checkpoint)
-    return f"the policy is now {now}, not {before}" if before != now else f"the contract of {now} has changed"
+    if before != now:
+        return f"the policy is now {now}, not {before}"
+    return f"the contract of {now} (its rate, joints, cameras and so on) has changed"

@@ -120,7 +120,9 @@ class Device:
         if teleoperator.is_relative and teleoperator.is_actuated:
             raise BusError("bad_setting", "a teleoperator that is relative has no pose, so it cannot be actuated")
         if teleoperator.is_relative or teleoperator.is_actuated:
-            refuse(np.isinf(limits.max_speed), "its speed is a share of max_speed, so give a --profile")
+            refuse(
+                np.isinf(limits.max_speed), "its speed is a fraction of the profile's max_speed, so give a --profile"
+            )
         for group in limits.space.groups:
             if not self.drives[group.columns].all():
                 refuse(np.isin(np.arange(len(self.drives)), group.columns), "it gives only a part of a rotation")
