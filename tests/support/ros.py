@@ -57,9 +57,10 @@ class Island(ExitStack):
     def start(self, *command):
         return self.enter_context(Child(*self.argv(*command)))
 
-    def node(self, *arguments):
+    def node(self, *arguments, keys=None):
         """On the test's own Python, as a model's machine would run it."""
-        return self.start(sys.executable, "-m", "nori_bus", "node", "--insecure", *arguments)
+        security = ["--keys", keys] if keys else ["--insecure"]
+        return self.start(sys.executable, "-m", "nori_bus", "node", *security, *arguments)
 
     def robot(self, *arguments):
         return self.start(ROS_PYTHON, "-m", "nori_bus", "robot", "--driver", "ros2", "--insecure", *arguments)

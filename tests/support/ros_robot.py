@@ -44,7 +44,7 @@ class Robot:
         self.node = self.add_node("robot")
         self.pose, self.tool, self.shown_s = dict(make_up["pose"]), None, None
         self.silent, self.late_s, self.began_s = set(), {}, time.time()
-        self.publishers, self.frames, self.subscriptions, self.clients = {}, {}, {}, {}
+        self.publishers, self.frames, self.controllers, self.clients = {}, {}, {}, {}
         for controller in make_up.get("controllers", ()):
             self.add_controller(**controller)
         for topic, camera in make_up.get("cameras", {}).items():
@@ -94,7 +94,8 @@ class Robot:
                 self.pose.update({joint: value for joint, value in values.items() if joint in self.pose})
             tell(on=topic, values=values, **facts)
 
-        self.subscriptions[name] = node, node.create_subscription(TYPES[kind], topic, obey, QOS[qos])
+        node.create_subscription(TYPES[kind], topic, obey, QOS[qos])
+        self.controllers[name] = node
 
     def on_diagnostics(self, message):
         (status,) = message.status
@@ -162,8 +163,8 @@ class Robot:
         self.make_up.setdefault("qos", {})[topic] = qos
 
     def unload(self, name):
-        node, subscription = self.subscriptions.pop(name)
-        node.destroy_subscription(subscription)
+        self.executor.remove_node(node := self.controllers.pop(name))
+        node.destroy_node()
 
     def set_task(self, text):
         self.task.publish(String(data=text))

@@ -82,12 +82,14 @@ def _namespace(topic: str) -> str:
 
 
 def _apart(topics: Sequence[Seen]) -> tuple[Entry, ...]:
-    """Two arms of one make have the same joints, so each gets its namespace as a prefix."""
+    """/joint_states has the last word on its joints. Two arms of one make each get their namespace as a prefix."""
+    taken = {joint for seen in topics if seen.topic == _JOINT_STATES for joint in seen.joints}
+    topics = [seen for seen in topics if seen.topic == _JOINT_STATES or taken.isdisjoint(seen.joints)]
     counts = Counter(joint for seen in topics for joint in seen.joints)
     namespaces = Counter(_namespace(seen.topic) for seen in topics)
 
     def prefix(seen: Seen) -> str:
-        if seen.topic == _JOINT_STATES or all(counts[joint] == 1 for joint in seen.joints):
+        if all(counts[joint] == 1 for joint in seen.joints):
             return ""
         own = _namespace(seen.topic) if namespaces[_namespace(seen.topic)] == 1 else seen.topic
         return _as_name(own.strip("/")) + "_"

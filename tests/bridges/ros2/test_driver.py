@@ -8,6 +8,7 @@ import pytest
 import simplejpeg
 import yaml
 
+from tests.support.docs import documented_command
 from tests.support.ros import ROS_PYTHON, Island, controller, frame, why_no_ros
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -30,11 +31,13 @@ class Cell(Island):
         super().__init__(folder)
         self.folder = folder
 
-    def policy(self, goal, *settings):
+    def policy(self, goal, *settings, keys=None):
         pairs = ",".join(f"{name}:{value}" for name, value in goal.items())
         settings = [f"log={self.folder / 'seen'}", f"goal={pairs}", *settings]
         flags = [word for setting in settings for word in ("--set", setting)]
-        self.node("--kind", "tests.bridges.ros2.policies:Seeker", "--max-age-s", 30, "--max-skew-s", 30, *flags)
+        self.node(
+            "--kind", "tests.bridges.ros2.policies:Seeker", "--max-age-s", 30, "--max-skew-s", 30, *flags, keys=keys
+        )
 
     def drive(self, *flags, wait_s=20, **keys):
         (path := self.folder / "map.yaml").write_text(yaml.safe_dump({"silent_after_s": 10, **PLAIN, **keys}))
@@ -70,14 +73,11 @@ def diagnosed(robot, mock, text):
     return robot.until(lambda: [one for one in mock.heard["/diagnostics"][first:] if text in one["message"]])[0]
 
 
-def test_a_few_flags_drive_an_arm_whose_order_only_its_controller_knows(cell):
+def test_a_few_flags_are_enough_and_a_dry_run_sends_nothing(cell):
     mock = cell.mock(pose=POSE, controllers=[FORWARD], cameras=WRIST, urdf=URDF)
     cell.policy({"pan": 0.4, "lift": 0.3}, "cameras=wrist")
-    flags = ["cameras=/wrist/image_raw", f"actions={ARM}", "urdf=/robot_description"]
-    command = [ROS_PYTHON, "-m", "nori_bus", "robot", "--driver", "ros2", "--insecure", *PATIENT]
-    command += [word for flag in flags for word in ("--set", flag)]
-
-    dry = cell.run(*command, "--dry-run", "--json")
+    _, *words = documented_command("ros2.md", "--set cameras=")
+    dry = cell.run(ROS_PYTHON, "-m", "nori_bus", *words, *PATIENT, "--insecure", "--dry-run", "--json")
     assert dry.returncode == 0, dry.stderr
     assert json.loads(dry.stdout)["sessions"][0]["pose"] == {"pan": 0.1, "lift": -0.2}
     assert cell.seen()[0]["corners"] == {"wrist": pytest.approx(np.array([[200, 100, 20]] * 2), abs=3)}
@@ -170,6 +170,32 @@ def test_a_controller_that_goes_away_is_a_fault_and_a_stop_is_not_acknowledged(c
     diagnosed(robot, mock, "stopped: the driver's")
     assert f"no controller is listening to {ARM}" in robot.log
     assert mock.call("/nori_bus/stop")["success"] is False
+
+
+def test_a_controller_that_is_loaded_again_gets_nothing_until_its_order_is_the_same(cell):
+    mock = cell.mock(pose=POSE, controllers=[FORWARD], urdf=URDF)
+    cell.policy({"pan": 0.4, "lift": 0.3})
+    robot = cell.drive("--start")
+    reaches(robot, mock, ARM, pan=0.4, lift=0.3)
+    for joints in (["pan", "lift"], ["lift", "pan"]):
+        mock.do("unload", name="arm_controller")
+        diagnosed(robot, mock, "stopped")
+        mock.do("add_controller", **{**FORWARD, "joints": joints})
+        sent = len(mock.heard[ARM])
+        mock.next("/diagnostics", 16)
+        assert joints == FORWARD["joints"] or len(mock.heard[ARM]) == sent
+    assert mock.next(ARM)[0]["values"] == pytest.approx({"pan": 0.4, "lift": 0.3}, abs=1e-4)
+
+
+def test_the_launch_file_waits_for_the_resume_service_and_then_moves(cell, rig):
+    mock = cell.mock(pose=POSE, controllers=[FORWARD], cameras=WRIST, urdf=URDF)
+    cell.policy({"pan": 0.4, "lift": 0.3}, "cameras=wrist", keys=rig.keys.path)
+    variables = ["NORI_BUS_NODE=127.0.0.1", f"NORI_BUS_KEYS={rig.bundle('arm1')}", "TASK=reach"]
+    launcher = cell.start(*variables, ROS_PYTHON, "-m", "nori_bus", "launch", "launch/ros2.yaml")
+    launcher.wait_for("stopped by the robot")
+    assert stands_still(mock)
+    launcher.until(lambda: mock.call("/nori_bus/resume")["success"] and mock.next(ARM, 10)[-1]["values"]["pan"] > 0.39)
+    assert cell.seen()[-1]["task"] == "reach"
 
 
 def test_a_base_a_wheel_and_a_cartesian_controller(cell):

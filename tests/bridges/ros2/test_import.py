@@ -183,6 +183,7 @@ def test_with_no_map_it_takes_what_needs_no_guess(tmp_path):
         ("/top/image_raw/compressed", cdr.COMPRESSED_IMAGE, START_S + 0.1, {"format": "jpeg", "data": jpeg}),
         ("/top/range/image", cdr.IMAGE, START_S + 0.1, depth),
         ("/top/range/image/compressed", cdr.COMPRESSED_IMAGE, START_S + 0.1, {"format": "16UC1; jpeg compressed"}),
+        joint_state(0.1, topic="/leader/joint_states", pan=1.0),
         ("/tool/wrench", cdr.WRENCH, START_S + 0.1, {}),
     ]
     bag = write_bag(tmp_path / "run", in_order(*arm_messages(8), *more))
@@ -199,6 +200,7 @@ def test_with_no_map_it_takes_what_needs_no_guess(tmp_path):
     assert done.topics["camera/top"][0].image.data == jpeg and list(done.topics["actions"][0].data) == ["lift", "pan"]
     assert done.topics["depth/top_range"][0].depth.to_millimetres()[0, 0] == 1234
     assert f"{GRIPPER} was left out: its values have no names" in done.warnings and "/tool/wrench" in done.warnings
+    assert "/leader/joint_states was left out" in done.warnings and done.state()[0] == pytest.approx(pose_at(0))
     (the_run,) = read_runs(Recording(done.path))
     assert (the_run.units, [(one.task, one.success) for one in the_run.episodes]) == ("radians", [("pick it up", None)])
 

@@ -64,7 +64,11 @@ def import_bag(
         written=dict(sorted(converter.written.items())),
         episodes=converter.episode,
         left_out=left_out,
-        warnings=[*survey.faults, *refusals, *([] if robot_map else _wanting_a_map(left_out, survey))],
+        warnings=[
+            *dict.fromkeys(survey.faults + bag.faults),
+            *refusals,
+            *([] if robot_map else _wanting_a_map(left_out, survey)),
+        ],
     )
 
 

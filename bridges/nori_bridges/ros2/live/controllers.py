@@ -1,7 +1,9 @@
 """The controllers that we command: what each takes is found out, or checked, before anything is sent."""
 
 import logging
-from collections.abc import Mapping
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -62,8 +64,11 @@ class Controller:
         if len(types := sorted({listener.topic_type for listener in listeners})) != 1:
             raise _misfit(entry, f"its subscribers must take one type, and take {listing(types)}")
         check_type(entry.topic, types[0], ACTION_TYPES, "actions")
+        self._name, self._parameters = (
+            controller_parameters(graph, entry.topic) if types[0] in JOINT_TYPES else ("", {})
+        )
         if types[0] in JOINT_TYPES:
-            entry = agreed_entry(entry, types[0], *controller_parameters(graph, entry.topic))
+            entry = agreed_entry(entry, types[0], self._name, self._parameters)
         self.translator = Translator(robot_map, entry, types[0])
         for listener in listeners:
             if demands := graph.demands(listener):
@@ -72,25 +77,46 @@ class Controller:
             log.warning("%s also publishes %s: the guard cannot limit its commands", listing(rivals), entry.topic)
         # Never latched: a controller that starts later must not be handed an old target.
         self._publisher = graph.node.create_publisher(ros_type(types[0]), entry.topic, graph.profile(1))
-        self._has_listener = True
+        self._has_listener, self._subscribers = True, 0
+        self._checked = self._instances(listeners)
+        self._doubt: str | None = None  # why nothing may be sent
         graph.node.create_timer(_LOOK_EVERY_S, self._look)
 
     @property
     def problem(self) -> str | None:
         if self._has_listener and self._publisher.get_subscription_count():
-            return None
+            return self._doubt
         return f"no controller is listening to {self._topic}"
 
     def send(self, targets: Mapping[str, float], stamp_s: float, reach_s: float) -> None:
-        header = {"stamp": cdr.time_of(stamp_s), "frame_id": self.frame_id}
-        self._publisher.publish(self.translator.write(targets, header, reach_s))
+        if (subscribers := self._publisher.get_subscription_count()) != self._subscribers:
+            self._subscribers = subscribers
+            self._look()
+        if subscribers and not self._doubt:
+            header = {"stamp": cdr.time_of(stamp_s), "frame_id": self.frame_id}
+            self._publisher.publish(self.translator.write(targets, header, reach_s))
 
     def flush(self) -> None:
         """The last command is the one that zeroes a velocity."""
         self._publisher.wait_for_all_acked(ros_module("rclpy.duration").Duration(seconds=_DELIVER_WITHIN_S))
 
+    def _instances(self, listeners: Sequence[Any]) -> set[bytes]:
+        """A controller that is loaded again has a new id, and may take an array in another order."""
+        is_unnamed = self.translator.type_name == cdr.FLOAT_ARRAY
+        return {bytes(one.endpoint_gid) for one in listeners if is_unnamed and full_name(one) == self._name}
+
     def _look(self) -> None:
-        self._has_listener = bool(self._graph.listeners(self._topic))
+        listeners = self._graph.listeners(self._topic)
+        if new := self._instances(listeners) - self._checked:
+            self._doubt = f"{self._name} was loaded again, and has not told the same `joints` and `interface_name`"
+            self._checked |= new
+            threading.Thread(target=self._check_again, daemon=True).start()
+        self._has_listener = bool(listeners)
+
+    def _check_again(self) -> None:
+        with suppress(Exception):  # the node may be closed meanwhile, and then the doubt stands
+            if controller_parameters(self._graph, self._topic) == (self._name, self._parameters):
+                self._doubt = None
 
 
 def _misfit(entry: Entry, problem: str) -> BusError:

@@ -122,7 +122,9 @@ class Ros2Driver(Driver):
         unpublished = [topic for topic in self._map.sensed_topics if not graph.publishers(topic)]
         problems = [f"nobody publishes {topic}" for topic in unpublished]
         for entry in self._map.actions:
-            if not graph.listeners(entry.topic):
+            if f"{entry.topic}/_action/status" in graph.topics():
+                problems.append(f"{entry.topic} is an action: use a forward or trajectory controller, and its topic")
+            elif not graph.listeners(entry.topic):
                 problems.append(f"no controller is listening to {entry.topic}: see `ros2 control list_controllers`")
         if problems:
             wanted = [*unpublished, *(entry.topic for entry in self._map.actions)]

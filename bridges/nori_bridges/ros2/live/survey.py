@@ -24,7 +24,7 @@ def survey(graph: Graph, wait_s: float) -> list[Seen]:
         before, topics = topics, {name: types for name, types in graph.topics().items() if name not in _ROS_OWN}
         if topics and topics == before:
             break
-    return [_seen(graph, topic, types[0]) for topic, types in topics.items()]
+    return [_seen(graph, topic, types[0]) for topic, types in topics.items() if "/_" not in topic]  # not hidden
 
 
 def _seen(graph: Graph, topic: str, type_name: str) -> Seen:
