@@ -127,7 +127,8 @@ def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
 
 
 def _each_policy(policy: PolicySource, settings: Settings) -> Iterator[str | None]:
-    for name in settings.compare or [None]:
+    names: Sequence[str | None] = settings.compare
+    for name in names or [None]:
         policy.start_episode(name)
         yield name
 

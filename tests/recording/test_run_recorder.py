@@ -3,6 +3,7 @@
 import resource
 import signal
 import threading
+from pathlib import Path
 
 import pytest
 
@@ -89,3 +90,12 @@ def test_a_stuck_disk_holds_up_no_tick_and_costs_frames_first(tmp_path, monkeypa
     frames = len(read(path, "arm1/camera/top"))
     assert elbows(path) == [*range(30)] and 4 <= frames <= 8
     assert summarise(Recording(path)).topics["arm1/camera/top"].dropped == 30 - frames
+
+
+def test_the_frozen_sample_of_a_run_reads_whole():
+    (run,) = read_runs(Recording(Path(__file__).with_name("samples") / "version-1-run.mcap"))
+    assert [(e.policy, e.block, e.success, e.score, e.note, e.takeovers) for e in run.episodes] == [
+        ("new", 1, True, None, "", 1),
+        ("old", 1, False, 0.6, "slipped", 0),
+    ]
+    assert (run.rate_hz, run.robot_type) == (5, "toy") and "human" in {stretch.doing.by for stretch in run.stretches}

@@ -16,6 +16,7 @@ from nori_bus.cli.robot import robot
 from nori_bus.recording.reader import Recording
 from nori_bus.recording.runs import read_runs
 from nori_bus.robot.control.report import EventLog
+from nori_bus.robot.driver import build_driver
 from nori_bus.robot.operator.trials import Trials, blind
 from tests.robot.bench import policy, ramp
 from tests.robot.test_run import Sitting
@@ -155,3 +156,19 @@ def test_a_named_policy_plays_and_one_that_is_unknown_or_unfit_is_refused_before
 def test_a_comparison_is_of_two_different_policies(flags):
     result = CliRunner().invoke(robot, ["--driver=sim", *flags.split()])
     assert result.exit_code == 2 and "--compare" in result.output
+
+
+@pytest.mark.parametrize(
+    ("name", "settings", "flags"),
+    [
+        ("sim", {}, []),
+        ("gym", {"env": "Pendulum-v1"}, []),
+        pytest.param("lerobot", {}, ["--robot.type=sim", "--robot.env.type=pusht"], marks=pytest.mark.slow),
+    ],
+)
+def test_a_simulator_sets_one_scene_up_for_one_seed(name, settings, flags, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    (driver := build_driver(name, settings, flags)).connect()
+    scenes = [driver.seed_next(seed) and driver.reset() and driver.observe().state for seed in (7, 8, 7)]
+    driver.close(release_torque=True)
+    assert scenes[0] == scenes[2] != scenes[1]
