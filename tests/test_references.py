@@ -34,7 +34,7 @@ def commands(path):
     """The arguments of each `nori-bus` in a page's shell blocks, or in the comment that opens a launch file."""
     pattern = r"^```(?:sh|console)\n(.*?)^```" if path.suffix == ".md" else r"^#   (.*?\n)"
     text = "".join(re.findall(pattern, path.read_text(), re.DOTALL | re.MULTILINE)).replace("\\\n", " ")
-    return [shlex.split(line, comments=True) for line in re.findall(r"(?<!\S)nori-bus ([^&\n]*)", text)]
+    return [shlex.split(line, comments=True) for line in re.findall(r"(?<!\S)nori-bus ([^&>\n]*)", text)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -77,11 +77,11 @@ class Demonstration(ReplaySource):
         for at, row in enumerate(rows):
             seen.append(now := _inputs(row))
             if at >= round(asked * step):
-                time_s = row.time_s - self._clip.origin_s
+                time_s = max(0.0, row.time_s - self._clip.origin_s)
                 call = Call(
                     timeout_s=1,
                     instruction=row.task,
-                    seed=max(0, round(time_s * fps)),
+                    seed=round(time_s * fps),
                     images=now.images,
                     state=now.state,
                     depths=now.depths,

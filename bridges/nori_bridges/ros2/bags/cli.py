@@ -18,7 +18,7 @@ from nori_bus.sdk import PATH, Progress
 @click.argument("out", metavar="[OUT.mcap]", type=PATH, required=False)
 @click.option("--map", "map_path", type=PATH, metavar="FILE", help="Which topics are the cameras, state and actions.")
 @click.option("--robot", default="robot", metavar="ROBOT", help="The robot's name in the recording.")
-@click.option("--task", default="", metavar="TEXT", help="What the robot was doing.  [default: as on /nori_bus/task]")
+@click.option("--task", metavar="TEXT", help="What the robot was doing.  [default: as on /nori_bus/task]")
 @click.option(
     "--encoding",
     type=click.Choice(["raw", "jpeg"], case_sensitive=False),

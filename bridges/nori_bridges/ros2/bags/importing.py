@@ -34,7 +34,7 @@ def import_bag(
     robot_map: Map | None,
     *,
     robot: str,
-    task: str,
+    task: str | None,
     encoding: Literal["jpeg", "raw"],
     on_progress: Callable[[float], None],
 ) -> Imported:
@@ -51,7 +51,7 @@ def import_bag(
     writer = RecordingWriter(out, notes=notes, imported_from=printable(path.resolve().name))
     try:
         with writer:
-            converter = Converter(fitted, writer.write, robot, task, encoding)
+            converter = Converter(fitted, writer.write, robot, task or "", encoding)
             converter.convert(in_time_order(bag, survey, converter.topics, lambda done: on_progress((1 + done) / 2)))
         refusals = list(_refusals(converter, survey, is_strict=robot_map is not None))
     except BaseException:
