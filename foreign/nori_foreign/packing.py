@@ -52,7 +52,7 @@ def unpack(data: bytes | memoryview) -> Unpacked:
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
         if "exceeds max_" in str(error):
             raise BusError("too_large", f"a list or map has over {MAX_ITEMS} items; send it as an array") from None
-        why = printable(str(error), 200) or "a byte has no meaning"
+        why = printable(str(error), 200) or "it has an invalid byte"
         raise BusError("bad_request", f"the message is not usable msgpack: {why}") from None
     return Unpacked(content, reader.array_format)
 

@@ -13,20 +13,31 @@ _JSON_FIELDS = ("actions", "seed", "timing", "sources", "warnings", "info", "met
 
 @click.command()
 @click.argument("instruction", default="")
-@click.option("--robot", metavar="ROBOT", help="Whose topics to use.  [default: the only one that publishes]")
-@click.option("--image", "images", multiple=True, metavar="[CAMERA=]FILE", help="In place of the live cameras.")
+@click.option("--robot", metavar="ROBOT", help="The robot whose topics to use.  [default: the only one that publishes]")
+@click.option(
+    "--image",
+    "images",
+    multiple=True,
+    metavar="[CAMERA=]FILE",
+    help="Use this image file, of up to 64 MiB, instead of a live camera. Repeatable.",
+)
 @click.option(
     "--depth",
     "depth_files",
     multiple=True,
     metavar="CAMERA=FILE",
-    help="A 16-bit PNG, in millimetres, in place of the live depth.",
+    help="Use this 16-bit PNG, in millimetres, instead of the live depth.",
 )
-@click.option("--state", metavar="VALUES", help="In place of the live state: 1,2,3 or elbow=1,wrist=2.")
-@click.option("--blank", is_flag=True, help="Grey frames and a mid-range state, for whichever is not given.")
+@click.option("--state", metavar="VALUES", help="Use this instead of the live state: 1,2,3 or elbow=1,wrist=2.")
+@click.option("--blank", is_flag=True, help="Use grey frames and a mid-range state for the inputs that are not given.")
 @camera_option
-@click.option("--seed", type=click.IntRange(0, 2**63 - 1), metavar="N", help="For the same chunk again.")
-@click.option("--num-steps", type=click.IntRange(1, 10_000), metavar="N", help="Denoising steps.")
+@click.option(
+    "--seed",
+    type=click.IntRange(0, 2**63 - 1),
+    metavar="N",
+    help="Seed the model's noise, to get the same chunk again.",
+)
+@click.option("--num-steps", type=click.IntRange(1, 10_000), metavar="N", help="The number of denoising steps.")
 @click.option("--full", is_flag=True, help="Print every row.")
 @client_options
 @policy_option

@@ -7,4 +7,4 @@ from nori_bus.cli.groups import EntryPointGroup
 
 @click.group(cls=EntryPointGroup, entry_point_group="nori_bus.bridges")
 def bridge() -> None:
-    """Put another protocol's clients onto the bus."""
+    """Let the clients of another protocol use a node."""

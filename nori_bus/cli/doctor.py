@@ -13,17 +13,17 @@ _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
 
 @click.command()
-@click.option("--robot", metavar="ROBOT", help="Check only this one, which must be running.  [default: all]")
+@click.option("--robot", metavar="ROBOT", help="Check only this robot, which must be running.  [default: all]")
 @camera_option
-@click.option("--no-call", is_flag=True, help="Make no trial call, which a running robot might wait behind.")
+@click.option("--no-call", is_flag=True, help="Skip the trial call, which could delay a running robot.")
 @client_options
 @policy_option
 @click.option("--timeout-s", type=SECONDS, default=60.0, help="How long the trial call may take.")
 @json_option
 def doctor(no_call: bool, as_json: bool, **given: Any) -> None:
-    """Check the keys, the link, the clock, and the robots against the policy, and say what to fix.
+    """Find out why a robot and a policy do not work together, and what to fix.
 
-    Nothing moves. It exits non-zero if a check fails.
+    Nothing moves. It exits with status 1 if a check fails; a warning does not count.
     """
     from nori_bus.tools.doctor import Doctor
 

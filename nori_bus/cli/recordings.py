@@ -64,7 +64,7 @@ def info(path: Path, events: bool, from_s: Moment | None, to_s: Moment | None, a
 def cut(
     path: Path, out: Path, from_s: Moment | None, to_s: Moment | None, acts: int | None, patterns: tuple[str, ...]
 ) -> None:
-    """Make a small fixture that `replay --check` can still run.
+    """Copy part of a recording, as a small test for `replay --check`.
 
     Calls hold their own inputs, so by default only they are kept. Give --topic '*' for everything.
     """
@@ -84,7 +84,7 @@ def cut(
 @click.argument("path", metavar="TORN.mcap", type=PATH)
 @click.argument("out", metavar="OUT.mcap", type=PATH)
 def recover(path: Path, out: Path) -> None:
-    """Write a whole file from a torn or damaged one, for viewers that need its index."""
+    """Repair a recording that was cut short or damaged, so that viewers can open it."""
     from nori_bus.process.terminal import Progress
     from nori_bus.recording import copying
     from nori_bus.recording.container import Container

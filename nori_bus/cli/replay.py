@@ -39,13 +39,19 @@ def _limit_option(flag: str, help: str) -> Any:
 
 
 _playing_options = stacked(
-    click.option("--speed", type=POSITIVE, default=1.0, help="2 plays twice as fast."),
+    click.option("--speed", type=POSITIVE, default=1.0, help="The playing speed: 2 is twice as fast."),
     click.option("--loop", is_flag=True, help="Start again at the end, until Ctrl-C."),
-    click.option("--remap", multiple=True, callback=pairs, metavar="OLD=NEW", help="Rename a robot or a topic."),
+    click.option(
+        "--remap", multiple=True, callback=pairs, metavar="OLD=NEW", help="Play a robot or a topic under another name."
+    ),
 )
 _checking_options = stacked(
-    click.option("--check", is_flag=True, help="Ask each act again, and compare. The flags below imply it."),
-    click.option("--kind", metavar="KIND", help="Load the policy here, with no node."),
+    click.option(
+        "--check",
+        is_flag=True,
+        help="Ask the policy each recorded act again, and compare the actions. The flags below imply it.",
+    ),
+    click.option("--kind", metavar="KIND", help="Load this kind of policy in this process, instead of asking a node."),
     policy_option,
     model_options,
     click.option(
@@ -54,17 +60,31 @@ _checking_options = stacked(
         multiple=True,
         callback=pairs,
         metavar="POLICY_NAME=RECORDED_NAME",
-        help="Feed a policy's camera from one of another name.",
+        help="Feed one of the policy's cameras from a recorded camera of another name.",
     ),
-    click.option("--tolerance", type=NOT_NEGATIVE, help="The same actions, within this.  [default: 0.0001, or a gate]"),
-    _limit_option("--max-error", "A gate on the largest difference from the recorded actions."),
-    _limit_option("--max-mean-error", "A gate on the mean difference over the run."),
-    _limit_option("--max-seam", "A gate on the jump where one chunk takes over from another."),
-    click.option("--profile", metavar="NAME_OR_FILE", help="A gate: the limits of the robot's guard."),
-    click.option("--calibration", type=PATH, metavar="FILE", help="The robot's, to apply before the guard."),
-    click.option("--max-violations", type=click.IntRange(0), default=0, help="Chunks that it may clamp or reject."),
-    click.option("--episode", "episodes", multiple=True, type=click.IntRange(min=0), help="Of a dataset. Repeatable."),
-    click.option("--act-hz", type=POSITIVE, help="Acts per second of a dataset.  [default: 1]"),
+    click.option(
+        "--tolerance",
+        type=NOT_NEGATIVE,
+        help="Fail unless the actions match within this.  [default: 0.0001, if no other limit is given]",
+    ),
+    _limit_option("--max-error", "Fail if any action differs from the recorded one by more."),
+    _limit_option("--max-mean-error", "Fail if a joint's mean difference is larger."),
+    _limit_option("--max-seam", "Fail if the target jumps by more where one chunk takes over from the last."),
+    click.option(
+        "--profile", metavar="NAME_OR_FILE", help="Fail if a robot with this profile would clamp or reject a chunk."
+    ),
+    click.option(
+        "--calibration", type=PATH, metavar="FILE", help="The robot's calibration, to apply before --profile."
+    ),
+    click.option("--max-violations", type=click.IntRange(0), default=0, help="How many chunks may break --profile."),
+    click.option(
+        "--episode",
+        "episodes",
+        multiple=True,
+        type=click.IntRange(min=0),
+        help="Check only this episode of a dataset. Repeatable.",
+    ),
+    click.option("--act-hz", type=POSITIVE, help="How many acts to ask for each second of a dataset.  [default: 1]"),
     json_option,
     click.option("--html", type=PATH, metavar="FILE", help="Write a report with frames and plots."),
 )
@@ -79,7 +99,7 @@ _checking_options = stacked(
 @_checking_options
 @click.pass_context
 def replay(ctx: click.Context, /, **flags: Any) -> None:
-    """Play a recording onto a bus, or with --check test a policy against it.
+    """Test a policy against a recording with --check, or play the recording onto a bus.
 
     DATASET is a LeRobot dataset's folder, or lerobot:HUB_ID. A check exits non-zero if the policy fails it.
     """

@@ -28,7 +28,10 @@ def status(
     timeout_s: float,
     as_json: bool,
 ) -> None:
-    """Show the node, its policy and its robots. It exits non-zero unless the node is ready."""
+    """Show the node, its policies and its robots.
+
+    It exits with status 1 unless the node is ready.
+    """
     from nori_bus import Client
     from nori_bus.tools import text
     from nori_bus.tools.overview import Overview
@@ -42,7 +45,7 @@ def status(
 
 @click.command()
 @robots_argument
-@click.option("--interval-s", type=POSITIVE, default=1.0, help="Between updates.")
+@click.option("--interval-s", type=POSITIVE, default=1.0, help="The time between updates.")
 @click.option("--once", is_flag=True, help="Print one update, and exit.")
 @client_options
 @policy_option
@@ -57,7 +60,10 @@ def top(
     policy: str | None,
     as_json: bool,
 ) -> None:
-    """Watch each robot's topic rates and ages, queue, latency and errors."""
+    """Watch each robot's topics, latency and errors.
+
+    Press j and k to scroll, and q to quit.
+    """
     from nori_bus import Client
     from nori_bus.tools import text
     from nori_bus.tools.overview import Overview

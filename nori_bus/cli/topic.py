@@ -18,7 +18,9 @@ _ECHO_DEPTH = 256
 _topics = click.argument("names", metavar="TOPIC...", nargs=-1, required=True)
 _measuring_options = stacked(
     _topics,
-    click.option("--window", "-w", type=click.IntRange(2, 10_000), default=100, help="Messages to average over."),
+    click.option(
+        "--window", "-w", type=click.IntRange(2, 10_000), default=100, help="How many messages to average over."
+    ),
     click.option("--duration-s", type=POSITIVE, help="Stop after this long.  [default: at Ctrl-C]"),
     client_options,
     json_option,
@@ -35,13 +37,13 @@ def topic() -> None:
 
 @topic.command("list")
 @click.argument("names", metavar="[TOPIC]...", nargs=-1)
-@click.option("--verbose", "-v", is_flag=True, help="Also what each holds, its rate, bandwidth and age at the node.")
+@click.option("--verbose", "-v", is_flag=True, help="Also show each topic's content, rate, bandwidth and age.")
 @client_options
 @json_option
 def list_topics(
     names: tuple[str, ...], verbose: bool, node: str, keys: Path | None, insecure: bool, as_json: bool
 ) -> None:
-    """The topics that this key may read."""
+    """List the topics that this key may read."""
     from nori_bus import Client
     from nori_bus.process.terminal import table
     from nori_bus.tools import text, topics
@@ -63,8 +65,8 @@ def list_topics(
 @_topics
 @click.option("--once", is_flag=True, help="Exit after one message.")
 @click.option("--count", "-n", type=click.IntRange(1), metavar="N", help="Exit after N messages.")
-@click.option("--field", metavar="PATH", help="Only this part, such as state.elbow or call.chunk.actions.0.")
-@click.option("--full", is_flag=True, help="Do not abbreviate arrays and text. --json never does.")
+@click.option("--field", metavar="PATH", help="Print only this part, such as state.elbow or call.chunk.actions.0.")
+@click.option("--full", is_flag=True, help="Print long arrays and text whole, as --json does.")
 @click.option("--timeout-s", type=POSITIVE, help="Fail if no message comes for this long.  [default: wait]")
 @client_options
 @json_option

@@ -19,7 +19,7 @@ _BELIEVABLE_AGE_S = 600.0
 
 @click.command()
 @click.argument("names", metavar="[TOPIC]...", nargs=-1)
-@click.option("--connect", metavar="HOST[:PORT]", help="Send to a viewer that is running, with no encryption.")
+@click.option("--connect", metavar="HOST[:PORT]", help="Send to a running viewer (port 9876), unencrypted.")
 @click.option("--save", type=PATH, metavar="FILE.rrd", help="Write a file, for `rerun FILE.rrd`.")
 @click.option("--duration-s", type=POSITIVE, help="Stop after this long.  [default: at Ctrl-C]")
 @client_options
@@ -34,7 +34,8 @@ def view(
 ) -> None:
     """Show cameras, state and chunks in Rerun.
 
-    A TOPIC is a full name, a pattern, or a robot's name. The default is all that this key may read.
+    A TOPIC is a full name, a pattern, or a robot's name. The default is all that this key may read. Other
+    topics' first 256 numbers are plotted too.
     """
     from nori_bus import Client
     from nori_bus.tools import topics

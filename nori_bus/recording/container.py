@@ -79,7 +79,9 @@ class Container:
         faults = []
         if self._torn_bytes is not None:
             lost = f"its last {self._torn_bytes} bytes are unusable, and " if self._torn_bytes else ""
-            faults.append(f"the file is torn: {lost}it lacks its index and whatever was to be written next")
+            faults.append(
+                f"the file is torn: {lost}it was not closed, so its index and perhaps its last messages are missing"
+            )
         if self._damaged_bytes:
             faults.append(f"{self._damaged_bytes} damaged bytes were skipped")
         if self.unreadable_messages:

@@ -67,7 +67,7 @@ def footage_options(command: Callable[..., None]) -> Callable[..., None]:
         "outcomes",
         multiple=True,
         type=click.Choice(["success", "failure", "unmarked"], case_sensitive=False),
-        help="Only the episodes that ended so. Repeatable.",
+        help="Only the episodes with this outcome. Repeatable.",
     )
     @click.option(
         "--episode",
@@ -77,9 +77,7 @@ def footage_options(command: Callable[..., None]) -> Callable[..., None]:
         metavar="N",
         help="Only the episode that the robot gave this number, in each run. Repeatable.",
     )
-    @click.option(
-        "--corrections", is_flag=True, help="Only what a human drove after taking over: one episode each time."
-    )
+    @click.option("--corrections", is_flag=True, help="Only what a person drove. Each takeover becomes an episode.")
     @span_options
     @topic_option("*")
     @functools.wraps(command)

@@ -49,7 +49,7 @@ class FlightRecorder:
         if tick.save and self._room_for_saves.acquire(blocking=False):
             self._writer.submit(self._save, list(self._kept), tick.save)
         elif tick.save:
-            log.warning("no flight record is saved for this: the disk is still busy with the last ones")
+            log.warning("this flight record is not saved: the disk is still writing earlier ones")
 
     def close(self) -> None:
         """Waits for the saves that were asked for."""

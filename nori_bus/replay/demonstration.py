@@ -33,7 +33,7 @@ class Demonstration(ReplaySource):
         if ACTION not in clip.streams or len(clip.streams) == 1:
             raise BusError(
                 "bad_input",
-                f"{self.name} has no commands to compare with, or nothing that was sensed: import the bag again, "
+                f"{self.name} has no commands to compare with, or no sensor data: import the bag again, "
                 "with its controller's topic under `actions` in a --map",
             )
         numbers = [episode.number for episode in clip.episodes]

@@ -79,14 +79,16 @@ class Judge:
         if self.guard and (verdict := self.guard.check(compared.chunk.actions, compared.state)).violations:
             first = next((found for found in verdict.violations if found.is_large), verdict.violations[0])
             if self.guard.clamped + self.guard.rejected > self._gates.max_violations:
-                message = f"by the guard, the chunk is {verdict}"
+                message = f"on the robot, the chunk would be {verdict}"
                 yield Finding(gate="max_violations", message=message, joint=first.joint, row=first.row)
 
     def of_run(self, mean_error: Values, seams: int) -> Iterator[Finding]:
         for column in np.flatnonzero(mean_error > self._max_mean_error)[:1].tolist():
             yield self._finding("max_mean_error", column, "has a mean error of", mean_error, self._max_mean_error)
         if self._gates.max_seam is not None and not seams:
-            yield Finding(gate="max_seam", message="no seam could be measured: it takes two acts in a row, and a rate")
+            yield Finding(
+                gate="max_seam", message="no seam could be measured: that needs two acts in a row and a known chunk_hz"
+            )
 
     def _finding(
         self, gate: str, column: int, what: str, values: Values, limits: Values, row: int | None = None

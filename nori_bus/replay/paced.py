@@ -77,7 +77,9 @@ class _StandIn:
         else:
             self._bus.publish(f"replayed/{name.removeprefix('replayed/')}", message.data)
         if not self._bus.flush(_SEND_WITHIN_S):  # a slow link slows the replay, and drops nothing
-            raise BusError("unreachable", f"the node at {self._bus.address} took nothing for {_SEND_WITHIN_S:g} s")
+            raise BusError(
+                "unreachable", f"the node at {self._bus.address} accepted no message for {_SEND_WITHIN_S:g} s"
+            )
 
     def _check_alone(self) -> None:
         with suppress(BusError):

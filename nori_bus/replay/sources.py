@@ -76,7 +76,9 @@ class RecordedActs(ReplaySource):
     def __init__(self, location: str, selection: Selection, on_progress: OnProgress) -> None:
         super().__init__(location, selection, on_progress)
         if selection.episodes or selection.act_hz:
-            raise BusError("bad_setting", "--episode and --act-hz are for datasets; a recording has --from-s, --to-s")
+            raise BusError(
+                "bad_setting", "--episode and --act-hz are for datasets; for a recording, use --from and --to"
+            )
         self._recording = Recording(Path(location), on_progress)
 
     def cases(self, meta: Meta) -> Iterator[Case]:
@@ -99,7 +101,7 @@ class RecordedActs(ReplaySource):
                 self.skipped["remembering acts that are not replayed"] += 1
         self.faults = self._recording.faults
         if not last_seq:
-            self.faults.append("no call is there, and only `nori-bus record` stores calls, not the robot")
+            self.faults.append("it has no calls; only `nori-bus record` stores calls, not the robot")
 
     def _is_wanted(self, packet: Packet) -> bool:
         return is_call(packet) and is_on(packet, self.selection.patterns)

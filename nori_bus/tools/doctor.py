@@ -62,7 +62,7 @@ class Doctor:
         folder = (self.keys or default_keys()).expanduser()
         if self.insecure or not folder.exists():
             reach = "this machine" if is_loopback(address.host) else "the network"
-            problem = f"the node has none, so anyone on {reach} can read the cameras and steer the robots"
+            problem = f"the node has no keys, so anyone on {reach} can read the cameras and steer the robots"
             yield Finding("warn", "keys", problem, "run `nori-bus keys init`, and start the node without --insecure")
             return
         yield Finding("ok", "keys", f"the node knows {folder} as {node.key} ({node.role})")
@@ -83,7 +83,7 @@ class Doctor:
             )
         elif not publishing:
             state = listing(meta.state_names) if meta.state_names else f"of {meta.state_dim} values"
-            problem = f"none publishes yet; the policy wants cameras {listing(meta.cameras)} and state {state}"
+            problem = f"no robot publishes yet; the policy wants cameras {listing(meta.cameras)} and state {state}"
             fix = "start the robot and run this again; `nori-bus robot --dry-run` checks one that is not running"
             yield Finding("warn", "robot", problem, fix)
         for name in [name for name in publishing if self.robot in (None, name)]:
@@ -164,7 +164,7 @@ def _of_link(bus: Client, node: Description) -> Iterator[Finding]:
 
     if Address.parse(bus.address)._replace(port=node.pub_port).probe(_REACH_S):
         problem = f"port {node.pub_port} does not answer; only plain PUB sockets need it"
-        yield Finding("warn", "link", problem, "if you have any, open that port too")
+        yield Finding("warn", "link", problem, "if you use PUB sockets, open that port too")
 
     error_s = (clock.round_trip_s or 0.0) / 2
     figures = f"the node's monotonic clock is {clock.offset_s:+.4f} s from ours, to within {text.duration(error_s)}"
@@ -172,7 +172,7 @@ def _of_link(bus: Client, node: Description) -> Iterator[Finding]:
         problem = f"{figures}: too rough for an age limit of {node.max_age_s:g} s"
         yield Finding("warn", "clock", problem, "speed up the link, or raise the node's --max-age-s")
     else:
-        yield Finding("ok", "clock", f"{figures}; ages allow for it")
+        yield Finding("ok", "clock", f"{figures}; ages are corrected for it")
 
 
 def _why_unreached(error: BusError, address: Address) -> Finding:

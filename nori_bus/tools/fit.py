@@ -34,7 +34,12 @@ class Finding(NamedTuple):
 
 def of_policy(node: Description) -> Iterator[Finding]:
     if node.status == "error":
-        yield Finding("fail", "policy", f"{node.kind} did not load: {node.error}", "mend that, and restart the node")
+        yield Finding(
+            "fail",
+            "policy",
+            f"{node.kind} did not load: {node.error}",
+            "fix that, then restart the node or run `nori-bus policy reload`",
+        )
     elif (meta := node.meta) is None:
         yield Finding("fail", "policy", f"{node.kind} is still loading", "wait; the node's log shows how far it is")
     else:
@@ -57,7 +62,7 @@ def of_cameras(
         matched = matching.match_cameras(meta, offered, camera_map, "missing_input")
         matched_depths = matching.match_depths(meta, depths, camera_map, "missing_input")
     except BusError as error:
-        yield Finding.of("cameras", error, "if the robot or the node has such a --camera, give it to doctor too")
+        yield Finding.of("cameras", error, "if the robot or the node uses --camera, give doctor the same flag")
         return
     pairs = [ours if ours == theirs else f"{ours} from {theirs}" for ours, theirs in matched.items()]
     pairs += [f"the depth of {name}" for name in matched_depths.values()]
@@ -82,7 +87,7 @@ def _of_picture(topic: TopicStatistics, trained: tuple[int, int] | None) -> Iter
         problem = f"{topic.topic} is {width}x{height}, and the checkpoint declares {trained[1]}x{trained[0]}"
         yield Finding("warn", "cameras", problem, "use the shape that the training data was recorded in")
     if topic.bytes_per_s > _HEAVY_BYTES_PER_S:
-        problem = f"{topic.topic} takes {topic.bytes_per_s * 8e-6:.0f} Mbit/s, which is much for Wi-Fi"
+        problem = f"{topic.topic} takes {topic.bytes_per_s * 8e-6:.0f} Mbit/s, which may overload Wi-Fi"
         fix = f"send {'PNG' if topic.depth else 'JPEG'}" if encoding == "raw" else "lower its size or its rate"
         yield Finding("warn", "cameras", problem, fix)
 
@@ -128,7 +133,7 @@ def _misfit(meta: Meta, topic: TopicStatistics, state: State | None = None) -> B
 def of_timing(topic: TopicStatistics, max_age_s: float) -> Iterator[Finding]:
     name, age = topic.topic, text.duration(topic.age_s)
     if topic.age_s is None:
-        problem = f"{name} has no clock offset, so only its own sender's calls can use it"
+        problem = f"{name} has no clock offset, so only the program that publishes it can act on it"
         yield Finding("warn", "clock", problem, "send `offset_s` with each message, as Client does")
     elif topic.age_s < -_FUTURE_S:
         problem = f"{name} was captured {text.duration(-topic.age_s)} in the future"
@@ -155,7 +160,7 @@ def of_chunk(chunk: Chunk, round_trip_s: float) -> Iterator[Finding]:
     took, rate_hz = text.duration(round_trip_s), chunk.meta.chunk_hz
     yield Finding("ok", "call", f"{len(chunk.actions)} rows in {took}; nothing moved")
     if rate_hz and 2 * round_trip_s > (length_s := len(chunk.actions) / rate_hz):
-        problem = f"a reply takes {took}, and a chunk, which must last twice that, lasts {text.duration(length_s)}"
+        problem = f"a reply takes {took} and a chunk lasts {text.duration(length_s)}; it should last twice as long"
         yield Finding("warn", "call", problem, "give `nori-bus robot` --mode stop-then-move, or a lower --speed")
 
 

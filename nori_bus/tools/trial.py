@@ -69,7 +69,7 @@ def read_images(arguments: Sequence[str]) -> dict[str, Image] | list[Image]:
     if not pairs:
         return [read_image(Path(argument)) for argument in arguments]
     if len(dict(pairs)) != len(arguments):
-        raise BusError("bad_input", "give every --image a camera's name of its own, or none of them one")
+        raise BusError("bad_input", "give every --image a different camera's name, or leave all the names out")
     return {camera: read_image(Path(path)) for camera, path in pairs}
 
 

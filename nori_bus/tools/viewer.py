@@ -86,7 +86,7 @@ class Scene:
             self._stream.flush(timeout_sec=_FLUSH_S)
         except (RuntimeError, ValueError) as error:
             if self.has_viewer:
-                raise BusError("unreachable", f"Rerun did not take everything: {printable(str(error))}") from None
+                raise BusError("unreachable", f"some data did not reach Rerun: {printable(str(error))}") from None
         finally:
             self._stream.disconnect()
 

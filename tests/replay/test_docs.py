@@ -30,7 +30,7 @@ def documented(marker, **options):
 
 
 def test_the_demo_run_passes_and_a_changed_checkpoint_passes_only_its_gates(folder, rig, monkeypatch):
-    verdict = documented("with no sockets").splitlines()[-1].split()
+    verdict = documented("with no node").splitlines()[-1].split()
     assert (verdict[0], verdict[1]) == ("PASSED:", verdict[3])
     assert int(verdict[1]) >= 3
     assert "act 1 " in run("replay", "run.mcap", "--kind", "onnx", "--model", "retrained.onnx", status=1).stdout

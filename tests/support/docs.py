@@ -11,7 +11,7 @@ from tests.support.commands import ROOT
 
 def documented_block(page, marker):
     """The one fenced block of a docs page that holds `marker`."""
-    blocks = re.findall(r"^```\w*\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
+    blocks = re.findall(r"^ *```\w*\n(.*?)^ *```", (ROOT / "docs" / page).read_text(), re.DOTALL | re.MULTILINE)
     (block,) = [block for block in blocks if marker in block]
     return block
 

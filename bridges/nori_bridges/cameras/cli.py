@@ -16,13 +16,21 @@ _NODE_PATIENCE_S = 3600.0
 
 
 @click.command()
-@click.option("--nori", multiple=True, metavar="HOST[:PORT]", help="One of Nori's camera sockets (port 5555).")
-@click.option("--lerobot", multiple=True, metavar="HOST[:PORT]", help="LeRobot's ZMQ camera server (port 5555).")
-@click.option("--lekiwi", multiple=True, metavar="HOST[:PORT]", help="The LeKiwi host's observations (port 5556).")
-@click.option("--robot", metavar="ROBOT", help="Whose cameras they are.  [default: the key's name]")
+@click.option(
+    "--nori", multiple=True, metavar="HOST[:PORT]", help="Read one of a Nori robot's camera sockets (port 5555)."
+)
+@click.option("--lerobot", multiple=True, metavar="HOST[:PORT]", help="Read LeRobot's ZMQ camera server (port 5555).")
+@click.option("--lekiwi", multiple=True, metavar="HOST[:PORT]", help="Read a LeKiwi host's observations (port 5556).")
+@click.option("--robot", metavar="ROBOT", help="The robot to publish them for.  [default: the key's name]")
 @click.option("--camera", "names", multiple=True, callback=pairs, metavar="BUS_NAME=FEED_NAME", help="Rename a camera.")
-@click.option("--true-colours", is_flag=True, help="The LeRobot and LeKiwi feeds do not swap red and blue.")
-@click.option("--foreign-clock", is_flag=True, help="A feed on loopback is a tunnel from another machine.")
+@click.option(
+    "--true-colours", is_flag=True, help="Do not swap red and blue back, as LeRobot and LeKiwi feeds usually need."
+)
+@click.option(
+    "--foreign-clock",
+    is_flag=True,
+    help="Do not trust a loopback feed's clock, because it is tunnelled from another machine.",
+)
 @client_options
 def cameras(
     nori: tuple[str, ...],
@@ -36,7 +44,10 @@ def cameras(
     keys: Path | None,
     insecure: bool,
 ) -> None:
-    """Republish camera feeds that a robot already has. Each feed's flag can be repeated."""
+    """Publish a robot's existing camera feeds as topics.
+
+    Repeat a flag for several feeds.
+    """
     import zmq
 
     from nori_bridges.cameras import formats

@@ -67,7 +67,7 @@ def _from_json(data: bytes, kind: type[Parsed]) -> Parsed:
     try:
         return msgspec.json.decode(data, type=kind)
     except (ValueError, RecursionError) as error:
-        raise BusError("bad_input", f"a message is not the JSON that it should be: {printable(str(error))}") from None
+        raise BusError("bad_input", f"a message is not the expected JSON: {printable(str(error))}") from None
 
 
 # Both of LeRobot's senders hand RGB to OpenCV's encoder, which takes it for BGR.

@@ -17,9 +17,14 @@ from nori_bus import client_options
 @listen_options(5555)
 @action_kinds_option
 @key_options
-@click.option("--old-config", is_flag=True, help="Give the modality config as clients of eval/service.py read it.")
+@click.option(
+    "--old-config", is_flag=True, help="Send the modality config in the form of GR00T's older eval/service.py."
+)
 def groot(**options: Any) -> None:
-    """Serve clients of GR00T's ZeroMQ policy server."""
+    """Serve the clients of GR00T's ZeroMQ policy server.
+
+    A request may have 128 MiB.
+    """
     from nori_bridges.groot.server import open_bridge
 
     run_until_signal(open_bridge(GrootSettings(**options)))

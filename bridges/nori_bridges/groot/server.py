@@ -86,7 +86,9 @@ class GrootServer:
         if size_bytes > MAX_REQUEST_BYTES:
             return BusError("too_large", f"the request has {size_bytes} bytes, over the limit of {MAX_REQUEST_BYTES}")
         if len(self._open_bytes) >= _MAX_OPEN_REQUESTS or sum(self._open_bytes.values()) + size_bytes > _MAX_OPEN_BYTES:
-            return BusError("busy", f"the bridge is at its limit of {_MAX_OPEN_REQUESTS} requests or of their bytes")
+            return BusError(
+                "busy", f"the bridge is at its limit of {_MAX_OPEN_REQUESTS} requests or {_MAX_OPEN_BYTES >> 20} MiB"
+            )
         return None
 
     def _finish(self, envelope: Envelope, task: asyncio.Task[bytes]) -> None:

@@ -28,7 +28,7 @@ class Access:
         if settings.require_grant and not self._grant_key:
             raise BusError("bad_setting", "grants are required, and no key is built in: set NORI_GRANT_PUBLIC_KEY")
         if not settings.require_grant and not self._token:
-            raise BusError("bad_setting", f"the HTTP contract needs a token: set {TOKEN_VARIABLE} or give --token-file")
+            raise BusError("bad_setting", f"the HTTP bridge needs a token: set {TOKEN_VARIABLE} or give --token-file")
 
     def caller(self, headers: Mapping[str, str]) -> str:
         """The name of the caller's rate bucket."""
@@ -81,5 +81,5 @@ def _public_key(pem_or_file: str) -> ec.EllipticCurvePublicKey:
     except (ValueError, UnsupportedAlgorithm):
         key = None
     if not isinstance(key, ec.EllipticCurvePublicKey) or not isinstance(key.curve, ec.SECP256R1):
-        raise BusError("bad_setting", "the grants' key must be a P-256 public key, in PEM form")
+        raise BusError("bad_setting", "--grant-public-key must be a P-256 public key, in PEM form")
     return key

@@ -87,5 +87,5 @@ class _Endpoints:
             raise BusError(
                 "bad_input",
                 f"the request is for {printable(wanted, 80)}, and the policy's norm tag is {printable(served)}; "
-                "if both are this robot's, give the bridge --any-norm-tag",
+                "if both tags mean the same robot, give the bridge --any-norm-tag",
             )

@@ -21,7 +21,10 @@ from nori_bus.sdk import needs_extra
 @camera_option
 @click.option("--any-norm-tag", is_flag=True, help="Serve clients whose normalization_tag is not the policy's.")
 def molmoact2(**options: Any) -> None:
-    """Serve the json_numpy clients of Ai2's MolmoAct2 servers. The YAM's look for port 8202."""
+    """Serve the clients of Ai2's MolmoAct2 servers.
+
+    Clients for the YAM robot expect --port 8202. A request may have 64 MiB.
+    """
     with needs_extra("bridges"):
         from nori_bridges.molmoact2.app import open_bridge
 

@@ -36,12 +36,22 @@ def _json_or_text(text: str) -> Any:
 @click.option(
     "--preset",
     type=click.Choice(list(PRESETS), case_sensitive=False),
-    help="The robot's keys.  [default: known by the keys themselves]",
+    help="Expect this robot's observation keys.  [default: recognise them]",
 )
 @key_options
-@click.option("--metadata", multiple=True, callback=_json_pairs, metavar="KEY=JSON", help="Set it in the handshake.")
+@click.option(
+    "--metadata",
+    multiple=True,
+    callback=_json_pairs,
+    metavar="KEY=JSON",
+    help="Set a field of the first message to each client. Repeatable.",
+)
 def openpi(**options: Any) -> None:
-    """Serve clients of openpi's websocket protocol, and of vLLM-Omni's at /v1/realtime/robot/openpi."""
+    """Serve the websocket clients of openpi and vLLM-Omni.
+
+    A message may have 64 MiB, and a vLLM-Omni connection 1,024 sessions. Without a token, web pages of another
+    origin are refused.
+    """
     with needs_extra("bridges"):
         from nori_bridges.openpi.app import open_bridge
 

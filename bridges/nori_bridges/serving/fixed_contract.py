@@ -36,7 +36,7 @@ class FixedContract:
                 return
             was, now = self._facts_of(self.meta or meta), self._facts_of(meta)
             if changed := [name for name in now if was[name] != now[name]]:
-                self.conflict = f"the policy's {listing(changed)} changed under its clients: {self._advice}"
+                self.conflict = f"the policy's {listing(changed)} changed while clients were using it: {self._advice}"
                 log.error("%s", self.conflict)
             else:
                 self.meta = meta

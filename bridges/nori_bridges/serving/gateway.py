@@ -27,7 +27,7 @@ _PROBE_S = 0.5
 _RENEW_THREADS_S = 5.0
 
 _AWAY = "the policy node is out of reach; try again"
-_ALLOW_KINDS = "if it is written for them, start the bridge with --any-action-kinds"
+_ALLOW_KINDS = "if the client expects them, start the bridge with --any-action-kinds"
 _SEE_LOG = "the bridge's log says why"
 _KEY_REFUSED = f"the policy node does not accept the bridge's key; {_SEE_LOG}"
 # What the node says under these codes can hold paths and addresses, so only the log gets it.

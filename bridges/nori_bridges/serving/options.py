@@ -25,17 +25,19 @@ def listen_options(
 ) -> Callable[[Command], Command]:
     """Adds `host`, `port`, `token_file` and `timeout_s`. The token has no flag, which `ps` would show."""
     return stacked(
-        click.option("--host", default=host, help="Where to listen. Beyond loopback, a token or --insecure is needed."),
+        click.option("--host", default=host, help="The address to listen on. Beyond loopback, set a token."),
         click.option(
             "--port",
             type=click.IntRange(0, 65535),
             default=port,
             envvar=port_variable,
             show_envvar=True,
-            help="0 takes any free one.",
+            help="The port to listen on; 0 picks a free one.",
         ),
         click.option(
-            "--token-file", type=FILE, help=f"Holds the token that clients send.  [default: ${TOKEN_VARIABLE}]"
+            "--token-file",
+            type=FILE,
+            help=f"A file with the token that clients must send.  [default: ${TOKEN_VARIABLE}]",
         ),
         click.option("--timeout-s", type=SECONDS, default=60.0, help="How long a request may wait for the model."),
     )
@@ -50,12 +52,12 @@ def action_kinds_option(command: Command) -> Command:
     )(command)
 
 
-policy_option = click.option("--policy", metavar="NAME", help="Serve this one of the node's policies, not its default.")
+policy_option = click.option("--policy", metavar="NAME", help="The policy to serve, if not the node's default.")
 
 
 def tls_options(command: Command) -> Command:
     """Adds `tls_cert` and `tls_key`."""
     return stacked(
         click.option("--tls-cert", type=FILE, help="Serve TLS with this certificate chain (PEM)."),
-        click.option("--tls-key", type=FILE, help="Its private key, if that is a file of its own."),
+        click.option("--tls-key", type=FILE, help="The certificate's private key, if it is in another file."),
     )(command)

@@ -1,5 +1,6 @@
 """`nori-bus serve`, started as the old container was."""
 
+import httpx
 import psutil
 import pytest
 
@@ -8,6 +9,7 @@ from nori_bus.sim import POLICY
 from tests.support.bridges import TOKEN, act_body, b64, http_client, picture
 from tests.support.bus import eventually, free_port, solid
 from tests.support.commands import Child
+from tests.support.docs import documented_command
 
 
 def serve(rig, **variables):
@@ -28,6 +30,20 @@ def test_the_old_variables_start_both_and_a_signal_ends_both(rig):
     assert command.process.wait(30) == 0, command.log
     assert not node.is_running()
     assert "node: " in command.log
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("marker", ["nori-bus serve  # on port 7860", "--keys keys"])
+def test_the_how_to_gets_ready(rig, tmp_path, marker):
+    words = documented_command("migration.md", marker)
+    at = words.index("nori-bus")
+    variables = dict(word.split("=") for word in words[:at]) | {"PORT": "0"}
+    keys = rig.enter_context(Child(*documented_command("migration.md", "keys init"), cwd=tmp_path))
+    keys.finish()
+    on_loopback = ["--host=127.0.0.1", "--bind=tcp://127.0.0.1:0"]
+    command = rig.enter_context(Child(*words[at:], *on_loopback, cwd=tmp_path, env=variables))
+    url = command.url + httpx.URL(documented_command("migration.md", "curl")[-1]).path
+    command.until(lambda: '"status":"ready"' in httpx.get(url, trust_env=False, timeout=60).text)
 
 
 def test_it_ends_with_an_error_when_its_node_dies(rig):

@@ -238,7 +238,7 @@ def test_another_policy_is_refused_to_a_connection_that_saw_the_first(rig):
     with WebsocketClient(url) as client:
         node.close()
         rig.node(port=node.port, joints=JOINTS[::-1])
-        eventually(lambda: "changed under its clients: connect again" in client.ask(OBSERVATION)["detail"])
+        eventually(lambda: "changed while clients were using it: connect again" in client.ask(OBSERVATION)["detail"])
     with WebsocketClient(url) as client:
         assert client.ask(OBSERVATION).shape == (5, 6)
 

@@ -332,9 +332,7 @@ def test_other_commands_say_how_to_import_a_bag(tmp_path, kind):
     bag = write_bag(tmp_path / "my run", arm_messages(1), *kind)
     for path in (bag, next(bag.glob("my run.*"))):
         for command in (["info"], ["replay", "--check", "--kind", "fake"]):
-            with refused(
-                "bad_input", f"is a ROS 2 bag, not a recording: make one of it with `nori-bus import '{path}'"
-            ):
+            with refused("bad_input", f"is a ROS 2 bag, not a recording: convert it with `nori-bus import '{path}'"):
                 run(cli, *command, path)
 
 

@@ -74,6 +74,6 @@ def _places(text: str, names: Sequence[str], vector: Vector) -> list[int]:
     wanted = [short_joint_name(name.strip()) for name in text.split(",")]
     for name in wanted:
         if name not in names:
-            advice = suggestion(name, names) if names else "the policy names none, so give widths"
+            advice = suggestion(name, names) if names else "the policy names no joints, so give widths"
             raise BusError("bad_setting", f"--{vector} names the joint {printable(repr(name))}; {advice}")
     return [names.index(name) for name in wanted]

@@ -47,7 +47,7 @@ class KeyedInputs:
                 raise BusError(
                     "bad_input",
                     f"{series.name} has a batch of {batch} and {steps} time steps; "
-                    f"beside the other keys, the policy needs {self.batch} and {needed}",
+                    f"it needs a batch of {self.batch}, like the other keys, and {needed} time steps",
                 )
 
     def arguments(self, row: int) -> dict[str, Any]:

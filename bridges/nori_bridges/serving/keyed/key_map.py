@@ -78,7 +78,7 @@ class KeyMap:
             return {sent_groups[0]: None}
         raise BusError(
             "bad_input",
-            f"no keys make the state: the policy takes `state` or the groups {listing(self.state_groups)}, and the "
+            f"the state was not found: the policy takes `state` or the groups {listing(self.state_groups)}, and the "
             f"observation has {listing(offered)}; to name others, in order, give the bridge --state KEY=WIDTH",
         )
 

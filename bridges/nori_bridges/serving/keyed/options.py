@@ -21,11 +21,25 @@ class KeyedSettings(Settings):
 
 
 camera_option = click.option(
-    "--camera", "cameras", metavar="POLICY_NAME=KEY", help="Feed a policy's camera from a key.", **_MAP
+    "--camera",
+    "cameras",
+    metavar="POLICY_NAME=KEY",
+    help="Feed one of the policy's cameras from this key of the client's. Repeatable.",
+    **_MAP,
 )
 key_options = stacked(
     camera_option,
-    click.option("--state", metavar="KEY=WIDTH_OR_JOINTS", help="A part of the state: arm=5, or arm=a,b,c.", **_MAP),
-    click.option("--action", metavar="KEY=WIDTH_OR_JOINTS", help="A part of the actions, written likewise.", **_MAP),
+    click.option(
+        "--state",
+        metavar="KEY=WIDTH_OR_JOINTS",
+        help="A key with part of the state, and its width (arm=5) or joints (arm=a,b,c). Repeat it, in order.",
+        **_MAP,
+    ),
+    click.option(
+        "--action",
+        metavar="KEY=WIDTH_OR_JOINTS",
+        help="The same for the actions. A single array of actions follows this order, or else that of --state.",
+        **_MAP,
+    ),
     click.option("--task", default="", metavar="TEXT", help="The instruction, for observations that have none."),
 )

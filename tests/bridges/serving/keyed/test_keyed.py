@@ -185,7 +185,9 @@ def test_frames_and_state_each_keep_their_own_times():
     assert timeline(arranged({"top": RED, "state": [1, 1]}, droid)) == [("r", 1)]
     uneven = arranged({"top": two_frames, "state": [[1, 1], [2, 2]]}, sensing_at([-6, 0], [-2, 0]))
     assert timeline(uneven) == [("b", 1), ("r", 1), ("r", 1), ("r", 2)]
-    with refused("bad_input", "top has a batch of 1 and 16 time steps", "1 and 2"):
+    with refused(
+        "bad_input", "top has a batch of 1 and 16 time steps", "batch of 1, like the other keys, and 2 time steps"
+    ):
         arranged({"top": np.stack([RED] * 16), "state": [1, 1]}, droid)
 
 
