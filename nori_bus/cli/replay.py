@@ -82,9 +82,13 @@ _checking_options = stacked(
         "episodes",
         multiple=True,
         type=click.IntRange(min=0),
-        help="Check only this episode of a dataset. Repeatable.",
+        help="Check only this episode of a dataset, or of an imported bag (from 1). Repeatable.",
     ),
-    click.option("--act-hz", type=POSITIVE, help="How many acts to ask for each second of a dataset.  [default: 1]"),
+    click.option(
+        "--act-hz",
+        type=POSITIVE,
+        help="How many acts to ask for each second of a dataset or an imported bag.  [default: 1]",
+    ),
     json_option,
     click.option("--html", type=PATH, metavar="FILE", help="Write a report with frames and plots."),
 )
