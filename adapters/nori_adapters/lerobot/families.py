@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
 
 from nori_adapters.lerobot.config import Config
@@ -54,6 +55,10 @@ class Family:
     dropped_fields: tuple[str, ...] = ()  # that earlier releases saved, and never read
     # Speed
     has_fast_path: bool = False  # it sees through torchvision's ResNets
+    # These two name classes for `form_class`, since those import torch, and each its own part of transformers.
+    graph_form: str | None = None  # what a recorded graph runs
+    lean_form: str | None = None  # what `fast=true` runs
+    lean_pays_on_cpu: bool = True  # if not, `fast=true` leaves it exact there, and quick to start
 
 
 def _refused(why: str) -> Family:
@@ -119,10 +124,16 @@ FAMILIES = {
         _RESNET,
         needs_every_tick=lambda config: None if config.temporal_ensemble_coeff is None else "uses temporal ensembling",
         noise_shape=lambda policy: (),
+        graph_form="speed.forms:Form",
     ),
     "cosmos3_edge": _COSMOS,
     "cosmos3_nano": _COSMOS,
-    "diffusion": replace(_LOOKS_BACK, num_steps=("diffusion.num_inference_steps",), noise_shape=_diffusion_noise),
+    "diffusion": replace(
+        _LOOKS_BACK,
+        num_steps=("diffusion.num_inference_steps",),
+        noise_shape=_diffusion_noise,
+        graph_form="speed.forms:DiffusionForm",
+    ),
     "dm05": replace(_VLA, cameras_field="image_keys", num_steps=("config.diffusion_steps",)),
     "eo1": replace(_VLA, num_steps=("config.num_denoise_steps",)),
     "evo1": replace(
@@ -163,6 +174,8 @@ FAMILIES = {
         num_steps=("_groot_model.action_head.num_inference_timesteps",),
         noise_shape=_groot_noise,
         drops_relative_prefix=True,
+        graph_form="speed.forms:GrootForm",
+        lean_form="lean.groot:LeanGroot",
     ),
     "lawam": Family(
         state_switch="flow_use_state",
@@ -183,7 +196,14 @@ FAMILIES = {
         num_steps=_STEPS,
         casts_itself=True,
     ),
-    "molmoact2": replace(_VLA, guided=True, num_steps=_STEPS, noise_shape=_molmoact2_noise, cuts_chunk=True),
+    "molmoact2": replace(
+        _VLA,
+        guided=True,
+        num_steps=_STEPS,
+        noise_shape=_molmoact2_noise,
+        cuts_chunk=True,
+        graph_form="speed.forms:MolmoAct2Form",
+    ),
     "multi_task_dit": Family(
         history=_recent_steps,
         stacks_cameras=True,
@@ -192,8 +212,8 @@ FAMILIES = {
         num_steps=("objective.num_inference_steps", "config.num_integration_steps"),
     ),
     "nat_vla": replace(_VLA, guided=True),
-    "pi0": _PI,
-    "pi05": _PI,
+    "pi0": replace(_PI, graph_form="speed.forms:PiForm", lean_form="lean.pi:LeanPi0"),
+    "pi05": replace(_PI, graph_form="speed.forms:PiForm", lean_form="lean.pi:LeanPi05"),
     # Its tokens decode to `n_action_steps` rows; another number would stretch them in time.
     "pi0_fast": replace(_PI, longest=lambda config: None, guided=False, num_steps=(), noise_shape=lambda policy: None),
     "praxis": _refused(
@@ -206,6 +226,9 @@ FAMILIES = {
         num_steps=("config.num_steps",),
         noise_shape=_padded_chunk,
         unchanged_since_0_3=True,
+        graph_form="speed.forms:SmolVlaForm",
+        lean_form="lean.smolvla:LeanSmolVla",
+        lean_pays_on_cpu=False,  # where its time goes to matrix products
     ),
     "tdmpc": Family(
         resizes=False,
@@ -238,3 +261,7 @@ FAMILIES = {
 
 def family_of(policy_type: str) -> Family:
     return FAMILIES.get(policy_type, _PLUG_IN)
+
+
+def form_class(name: str) -> Any:
+    return resolve_name(f"{__package__}.{name}")

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from importlib import import_module
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from nori_adapters._speed.lean.layers import Layers
 from nori_adapters._speed.lean.reference import in_float32, without_cast_weights
 from nori_adapters._speed.lean.weights import NotCovered
 from nori_adapters.lerobot.engine import Engine
+from nori_adapters.lerobot.families import Family, form_class
 from nori_adapters.lerobot.lean.form import Change, LeanForm
 from nori_bus import printable
 
@@ -20,16 +20,13 @@ log = logging.getLogger(__name__)
 
 RunProbes = Callable[[], list[Rows]]
 
-# Imported when wanted, as each family needs its own part of transformers.
-_FORMS = {"pi0": "pi.LeanPi0", "pi05": "pi.LeanPi05", "smolvla": "smolvla.LeanSmolVla", "groot": "groot.LeanGroot"}
 # Differences are root mean squares in the model's own space, where the training data's spread is about 1.
 _FLOAT32_TOLERANCE = 1e-4
 _BFLOAT16_RATIO = 1.5  # to the difference of LeRobot's own bfloat16
 
 
-def has_lean_form(policy_type: str, device: torch.device, recording: bool) -> bool:
-    """A CPU spends SmolVLA's time in its products, so there `fast=true` leaves it exact, and quick to start."""
-    return policy_type in _FORMS and (policy_type != "smolvla" or device.type != "cpu" or recording)
+def has_lean_form(family: Family, device: torch.device, recording: bool) -> bool:
+    return family.lean_form is not None and (family.lean_pays_on_cpu or device.type != "cpu" or recording)
 
 
 def make_lean(engine: Engine, run_probes: RunProbes, dtype: str) -> str | None:
@@ -54,13 +51,13 @@ def _build(engine: Engine, dtype: str) -> LeanForm:
     policy = engine.policy
     if any(type(layer).__module__.startswith("peft.") for layer in policy.modules()):
         raise NotCovered("PEFT layers; merge the adapter into its base model")
-    module, name = _FORMS[policy.config.type].split(".")
-    form_class: type[LeanForm] = getattr(import_module(f"{__package__}.{module}"), name)
+    assert engine.family.lean_form
+    lean: type[LeanForm] = form_class(engine.family.lean_form)
     narrow = dtype == "bfloat16"
     if dtype == "auto":
         quick = engine.device.type == "cuda" and torch.cuda.get_device_capability(engine.device) >= (8, 0)
-        narrow = quick or form_class.loaded_in_bfloat16(policy)
-    return form_class(policy, Layers(torch.bfloat16 if narrow else torch.float32))
+        narrow = quick or lean.loaded_in_bfloat16(policy)
+    return lean(policy, Layers(torch.bfloat16 if narrow else torch.float32))
 
 
 def _judge(engine: Engine, form: LeanForm, run_probes: RunProbes) -> str | None:

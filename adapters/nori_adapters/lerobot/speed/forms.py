@@ -147,14 +147,3 @@ class GrootForm(Form):
                 features.backbone_features, features.state_features, for_head.embodiment_id, seen, for_head, noise=noise
             )["action_pred"]
         return rows[:, : policy._resolve_prediction_horizon(rows), : policy.config.output_features[ACTION].shape[0]]
-
-
-FORMS: dict[str, type[Form]] = {
-    "act": Form,
-    "diffusion": DiffusionForm,
-    "groot": GrootForm,
-    "molmoact2": MolmoAct2Form,
-    "pi0": PiForm,
-    "pi05": PiForm,
-    "smolvla": SmolVlaForm,
-}

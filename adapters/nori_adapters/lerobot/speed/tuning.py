@@ -12,8 +12,8 @@ from nori_adapters._common.probes import Judge, Probes, Rows, beyond_rounding, f
 from nori_adapters._speed.proving import each_alone, prove_batches, prove_graphs, wanted_max_batch, wants_graphs
 from nori_adapters._speed.recorded import Recorded
 from nori_adapters.lerobot.engine import Engine
+from nori_adapters.lerobot.families import form_class
 from nori_adapters.lerobot.lean import has_lean_form, make_lean
-from nori_adapters.lerobot.speed.forms import FORMS
 from nori_adapters.lerobot.speed.rewriting import Rewrite
 from nori_bus import Meta, Observation
 
@@ -52,7 +52,7 @@ class Tuner:
 
     def _speed_up(self, dtype: str, fast: bool | None, recording: bool) -> None:
         family = self._engine.family
-        if fast and dtype != "int8" and has_lean_form(self._type, self._engine.device, recording):
+        if fast and dtype != "int8" and has_lean_form(family, self._engine.device, recording):
             probes = [*self._probes.first, *self._probes.others]
             if not (fault := make_lean(self._engine, partial(each_alone, self._run, probes), dtype)):
                 return
@@ -67,12 +67,12 @@ class Tuner:
 
     def _record_graphs(self, asked: bool) -> None:
         engine, before = self._engine, self._engine.form
-        if self._type not in FORMS:
+        if not (name := engine.family.graph_form):
             log.log(logging.WARNING if asked else logging.INFO, "a %s policy has no recorded graphs", self._type)
             return
 
         def switch_on() -> Recorded:
-            engine.use(before or FORMS[self._type](engine.policy), graphs=True)
+            engine.use(before or form_class(name)(engine.policy), graphs=True)
             assert engine.sampler
             return engine.sampler.recorded
 
