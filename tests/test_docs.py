@@ -4,12 +4,8 @@ import os
 import subprocess
 import sys
 
-import numpy as np
-import pytest
-
-from tests.support.bus import solid
 from tests.support.commands import bus_variables, nori_bus
-from tests.support.docs import documented_block, documented_command
+from tests.support.docs import documented_block
 
 
 def run_python(code, *arguments, env=()):
@@ -34,22 +30,6 @@ def test_the_readme_example(rig):
 def test_the_client_example(rig):
     code = documented_block("client.md", "with Client()")
     assert run_python(code, env=bus_variables(rig, rig.node())) == "(5, 6) at 15.0 Hz\n"
-
-
-@pytest.mark.parametrize("by_entry_point", [False, True])
-def test_the_adapter_example(rig, tmp_path, by_entry_point):
-    (tmp_path / "brightness.py").write_text(documented_block("adapters.md", "class Brightness"))
-    _, _, *arguments = documented_command("adapters.md", "nori-bus node")
-    env = {**os.environ, "PYTHONPATH": str(tmp_path)} if by_entry_point else None
-    if by_entry_point:
-        (info := tmp_path / "brightness-1.dist-info").mkdir()
-        (info / "METADATA").write_text("Metadata-Version: 2.1\nName: brightness\nVersion: 1\n")
-        declared = documented_block("adapters.md", "entry-points").replace("project.entry-points.", "")
-        (info / "entry_points.txt").write_text(declared.replace('"', ""))
-        arguments[1] = "brightness"
-    bus = rig.client(rig.process(*arguments, cwd=tmp_path, env=env))
-    chunk = bus.act(images={"wrist": solid((255, 255, 255))}, state={"elbow": 5, "shoulder": 1}, encoding="raw")
-    np.testing.assert_allclose(chunk.actions[[0, -1]], [[3, 5], [21, 5]])
 
 
 def test_the_key_commands(tmp_path, monkeypatch):

@@ -1,1 +1,1 @@
-"""VLAs on a GPU: our node beside LeRobot's server. See docs/gpu.md."""
+"""VLAs on a GPU: our node beside LeRobot's server. See docs/fast-path.md."""

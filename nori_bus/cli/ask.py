@@ -18,11 +18,21 @@ log = logging.getLogger(__name__)
 
 @click.command()
 @click.argument("question")
-@click.option("--robot", metavar="ROBOT", help="Whose cameras.  [default: the only one that has live cameras]")
-@click.option("--camera", "cameras", multiple=True, metavar="NAME", help="Repeat for several.  [default: all live]")
+@click.option(
+    "--robot", metavar="ROBOT", help="The robot whose cameras to show.  [default: the only one with live cameras]"
+)
+@click.option(
+    "--camera",
+    "cameras",
+    multiple=True,
+    metavar="NAME",
+    help="A camera to show; repeat for several.  [default: all that are live]",
+)
 @click.option("--no-camera", is_flag=True, help="Ask with no image.")
-@click.option("--max-tokens", type=click.IntRange(min=1), default=256, help="The longest answer.")
-@click.option("--temperature", type=Number(0, 100), default=0.0, help="0 takes the likeliest words.")
+@click.option("--max-tokens", type=click.IntRange(min=1), default=256, help="The most tokens in the answer.")
+@click.option(
+    "--temperature", type=Number(0, 100), default=0.0, help="How random the answer is; 0 picks the likeliest words."
+)
 @client_options
 @policy_option
 @click.option("--timeout-s", type=SECONDS, default=600.0, help="How long the model may take.")
@@ -40,7 +50,10 @@ def ask(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Ask a vlm node about what a robot's cameras see now."""
+    """Ask a vision-language model what a robot's cameras see now.
+
+    The node must serve the kind vlm. With no fresh frame the question is refused, since the model would answer anyway.
+    """
     from nori_bus import Client
     from nori_bus.client.waiting import wait_aloud
 

@@ -22,13 +22,21 @@ _KIND_OF_SUFFIX = {".onnx": "onnx", ".pb": "savedmodel"}
 
 @click.command()
 @click.argument("model")
-@click.option("--kind", metavar="KIND", help="An adapter.  [default: what the files plainly are, else lerobot]")
-@click.option("--set", "settings", multiple=True, callback=pairs, metavar="KEY=VALUE", help="As for `node`.")
+@click.option("--kind", metavar="KIND", help="The adapter to use.  [default: found from the files, or lerobot]")
+@click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    callback=pairs,
+    metavar="KEY=VALUE",
+    help="A setting of the adapter, as for `node`.",
+)
 @json_option
 def inspect(model: str, kind: str | None, settings: dict[str, str], as_json: bool) -> None:
     """Print what a model takes and gives, without loading its weights.
 
-    MODEL is a path or a Hugging Face Hub id.
+    MODEL is a path or a Hugging Face Hub id. Faults in the weights, and missing packages, show only when a node
+    loads it.
     """
     import msgspec
 

@@ -22,13 +22,13 @@ _LINK_ALLOWANCE_S = 0.55  # one way of a round trip of 1 s
 
 
 @click.command()
-@click.option("--kind", metavar="KIND", help="An adapter: lerobot, onnx, ..., or module:Class.")
+@click.option("--kind", metavar="KIND", help="The adapter that runs the model: lerobot, onnx, ..., or module:Class.")
 @model_options
 @camera_option
 @click.option(
     "--policies", type=PATH, metavar="FILE", help="Serve the named policies of this file, in place of --kind."
 )
-@click.option("--watch", is_flag=True, help="Reload a policy by itself, once its new files have been written whole.")
+@click.option("--watch", is_flag=True, help="Reload a policy when its files change, once they are fully written.")
 @click.option(
     "--bind",
     default=DEFAULT_ADDRESS,
@@ -37,26 +37,39 @@ _LINK_ALLOWANCE_S = 0.55  # one way of a round trip of 1 s
     metavar="ADDRESS",
     help="Where to listen; tcp://0.0.0.0:7450 serves the LAN.",
 )
-@click.option("--pub-port", type=click.IntRange(0, 65535), help="For plain PUB sockets.  [default: the next port]")
+@click.option(
+    "--pub-port",
+    type=click.IntRange(0, 65535),
+    help="A second port, only for senders that use plain PUB sockets.  [default: the next port]",
+)
 @security_options
 @click.option(
     "--max-age-s",
     type=SECONDS,
     default=0.5,
-    help="Refuse input that was captured longer ago. Unless given, it grows with the link's delay.",
+    help="Refuse a call whose frames or state are older than this. If you leave it at its default, "
+    f"the network's delay is added to it, up to {_LINK_ALLOWANCE_S} s.",
 )
-@click.option("--max-skew-s", type=SECONDS, default=0.25, help="Refuse inputs captured further apart.")
+@click.option(
+    "--max-skew-s", type=SECONDS, default=0.25, help="Refuse a call whose inputs were captured further apart than this."
+)
 @click.option(
     "--hang-after-s",
     type=SECONDS,
     default=300.0,
-    help="If a call gives nothing for this long, exit; with --policies, restart that policy.",
+    help="Exit if the model hangs for this long. With --policies, restart that policy instead.",
 )
-@click.option("--topics-from", metavar="ADDRESS", help="Also read the cameras and state that this other node gets.")
-@click.option("--topics-keys", type=PATH, metavar="DIR", help="A key that may read them there.  [default: as --keys]")
-@click.option("--metrics-port", type=click.IntRange(0, 65535), help="Serve Prometheus metrics, with no keys.")
-@click.option("--metrics-host", default="127.0.0.1", metavar="HOST", help="Where the metrics listen.")
-@click.option("--replicas", type=click.IntRange(1, 1024), metavar="N", help="Run the model N times, on Ray Serve.")
+@click.option(
+    "--topics-from",
+    metavar="ADDRESS",
+    help="Also read the cameras and state that another node receives, as for a planner. Stops are not passed on.",
+)
+@click.option("--topics-keys", type=PATH, metavar="DIR", help="The key folder for --topics-from.  [default: as --keys]")
+@click.option(
+    "--metrics-port", type=click.IntRange(0, 65535), help="Serve Prometheus metrics on this port. They need no key."
+)
+@click.option("--metrics-host", default="127.0.0.1", metavar="HOST", help="The address on which to serve metrics.")
+@click.option("--replicas", type=click.IntRange(1, 1024), metavar="N", help="Run N copies of the model, on Ray Serve.")
 @click.option("--ray", metavar="ADDRESS", help="The Ray cluster for --replicas.  [default: a new one, on loopback]")
 @click.option("--exit-with-stdin", is_flag=True, hidden=True)
 def node(

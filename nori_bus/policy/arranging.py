@@ -23,7 +23,7 @@ def arrange(meta: Meta, call: Call, camera_map: Mapping[str, str], depth_map: Ma
     if call.ability != "act":
         return replace(call, seed=seed, state=_state(meta, call.state))
     if call.state is None and meta.min_state_dim:
-        raise BusError("bad_input", f"the policy takes a state of {meta.state_dim} values; none came")
+        raise BusError("bad_input", f"the policy takes a state of {meta.state_dim} values, and none was sent")
     images = _images(meta, call, camera_map)
     steps = [
         Inputs(

@@ -109,7 +109,7 @@ def _contradiction(meta: Meta) -> str | None:
         if len(set(names)) != len(names):
             return f"a name appears twice in {listing(names)}"
     if not meta.abilities:
-        return f"it defines none of {listing(ABILITIES)}"
+        return f"the class must define one of the methods {listing(ABILITIES)}"
     if "act" in meta.abilities and min(meta.horizon, meta.dof, meta.history) < 1:
         return "horizon, dof and history must each be at least 1"
     if meta.joints and len(meta.joints) != meta.dof:

@@ -88,7 +88,8 @@ def model_options(command: Command) -> Command:
             multiple=True,
             callback=pairs,
             metavar="KEY=VALUE",
-            help="A setting of the adapter. Every kind takes chunk_hz, joints, state_names and units.",
+            help="A setting of the adapter; repeat for several. Every kind takes chunk_hz, joints, state_names, "
+            "units, action_kinds and rotations. Write a list as a,b and a map as a:x,b:y.",
         ),
     )(command)
 
@@ -102,5 +103,5 @@ camera_option = click.option(
     multiple=True,
     callback=pairs,
     metavar="POLICY_NAME=ROBOT_NAME",
-    help="Feed a policy's camera from one of another name.",
+    help="Feed a policy's camera from a robot's camera that has another name.",
 )

@@ -204,7 +204,9 @@ def _read_layout(step: Step, choices: Sequence[int], continuous: int) -> Space |
 
 def _prediction(action: Doubles, probability: float | None, samples: int = 0) -> Prediction:
     _check_finite(probability or 0)
-    warnings = [f"this is the likeliest of {samples} samples, for want of logits"] if samples else []
+    warnings = (
+        [f"this is the likeliest of {samples} samples, since the graph gives no usable logits"] if samples else []
+    )
     return Prediction(action[None], warnings=warnings, info={"probability": probability, "samples": samples})
 
 

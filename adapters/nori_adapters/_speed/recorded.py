@@ -126,7 +126,7 @@ class Recorded:
             graph = self._maker.make(example, give_way)
         except Exception as error:
             reason = str(error) if isinstance(error, CannotRecord) else f"{type(error).__name__}: {error}"
-            log.warning("no graph for %s, so such calls run plainly: %s", shapes, printable(reason, 400))
+            log.warning("no graph for %s, so such calls take the plain path: %s", shapes, printable(reason, 400))
             self._refused.add(key)
         else:
             self._graphs.setdefault(key, []).append(graph)
@@ -134,7 +134,7 @@ class Recorded:
             log.info("recorded a graph of %s in %.1f s, for %s", steps, time.monotonic() - began_s, shapes)
         self._tries_left = self._tries_left - 1 if self._maker.can_go_on else 0
         if not self._tries_left:
-            log.warning("no more graphs will be recorded: calls of a new shape run plainly")
+            log.warning("no more graphs will be recorded: calls of a new shape take the plain path")
 
 
 def _copy(result: Any) -> Any:

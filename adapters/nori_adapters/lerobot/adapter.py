@@ -131,9 +131,11 @@ class LeRobotAdapter(Adapter):
 
     def _load_stepper(self) -> None:
         if self._dtype == "int8" or (self._dtype == "bfloat16" and not self._contract.family.casts_itself):
-            raise BusError("bad_setting", f"dtype={self._dtype} is not for a policy whose rows come one by one")
+            raise BusError(
+                "bad_setting", f"dtype={self._dtype} is not supported for a policy that runs through select_action"
+            )
         if self._fast or self._graphs or (self._asked_max_batch or 1) > 1:
-            log.warning("fast, graphs and max_batch change nothing for a policy whose rows come one by one")
+            log.warning("fast, graphs and max_batch change nothing for a policy that runs through select_action")
         with needs_extra("lerobot"), self._explaining():
             from nori_adapters.lerobot.stepping import Stepper
 
@@ -156,7 +158,7 @@ class LeRobotAdapter(Adapter):
         declared = stated.over(self._fitting(self._contract.declared.over(dataset.declared)))
         if self.only_type and not declared.chunk_hz:
             log.warning(
-                "the checkpoint's rate is known nowhere, so %g Hz is assumed; give --set chunk_hz=", _OLD_DEFAULT_HZ
+                "the checkpoint does not state its rate, so %g Hz is assumed; give --set chunk_hz=", _OLD_DEFAULT_HZ
             )
             declared = replace(declared, chunk_hz=_OLD_DEFAULT_HZ)
         return declared, dataset

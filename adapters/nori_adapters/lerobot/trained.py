@@ -57,7 +57,8 @@ class TrainedInputs:
         seen = seen or {name for name in cameras if self._dataset_shape(name)}
         if not seen and (seen := cameras.keys() & self._pipelines.robots_name.keys()) and seen != cameras.keys():
             log.warning(
-                "only its rename map says that it was not trained on %s", listing(sorted(cameras.keys() - seen))
+                "leaving out %s, which the checkpoint's rename map lacks; no stats or data set confirm this",
+                listing(sorted(cameras.keys() - seen)),
             )
         return {name: feature for name, feature in cameras.items() if name in seen} or cameras
 

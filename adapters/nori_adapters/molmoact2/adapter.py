@@ -52,7 +52,7 @@ class MolmoAct2Adapter(Adapter):
         self._map = self._state_map = JointMap(meta.dof, joint_scales, joint_offsets)
         if meta.state_dim != meta.dof:
             if joint_scales or joint_offsets:
-                raise BusError("bad_setting", "a joint map needs a state with one value per joint")
+                raise BusError("bad_setting", "joint_scales and joint_offsets need a state with one value per joint")
             self._state_map = JointMap(meta.state_dim or 0)
         if joint_scales or joint_offsets:  # a robot must not go over to a node whose actions mean something else
             meta = replace(meta, checkpoint=self._checkpoint.identity(meta.checkpoint, joint_scales, joint_offsets))

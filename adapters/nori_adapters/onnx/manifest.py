@@ -64,7 +64,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         if not self.action_outputs and not self.logits:
             raise ValueError("it must name the output that holds the actions, or the logits")
         if (self.choices or self.continuous) and not self.logits:
-            raise ValueError("choices and continuous say how to read the logits, and it names none")
+            raise ValueError("choices and continuous describe the logits, so it must name the logits output")
         if isinstance(self.state, dict) and self.state_names:
             raise ValueError("state names each input's values, so leave out state_names")
         fed_back = list((self.memory or {}).values())

@@ -96,7 +96,7 @@ class Replica:
         """A Serve application outlives its maker, so that of a killed node would hold the cluster's GPUs for good."""
         if any(time.monotonic() - at_s > self._hang_after_s for at_s in self._progress_s.copy().values()):
             faulthandler.dump_traceback()  # where it hangs
-            _leave(f"a call has given nothing for {self._hang_after_s:g} s (--hang-after-s)")
+            _leave(f"a call has hung for {self._hang_after_s:g} s (--hang-after-s)")
         if "_runner" in self.__dict__ and (reason := self._runner.adapter.lost_for_good):
             _leave(reason)
         try:

@@ -16,7 +16,7 @@ from nori_bus.sdk import needs_extra
 @listen_options(8000, port_variable="GEMMA_PORT")
 @tls_options
 def chat(**options: Any) -> None:
-    """Serve a vlm node to clients of OpenAI's chat completions."""
+    """Serve a vlm node's model through OpenAI's chat completions API."""
     with needs_extra("bridges"):
         from nori_bridges.chat.app import open_bridge
         from nori_bridges.serving.settings import Settings

@@ -21,9 +21,15 @@ def _rating(ctx: click.Context, param: click.Parameter, text: str) -> int | None
 @policy_option
 @listen_options(8123)
 @tls_options
-@click.option("--model-elo", default="any", callback=_rating, metavar="RATING", help="The strength to play at.")
+@click.option(
+    "--model-elo",
+    default="any",
+    callback=_rating,
+    metavar="RATING",
+    help="The Elo rating at which the model should play.",
+)
 def gpct(**options: Any) -> None:
-    """Serve a nanogpt node's next-token probabilities to the chess harness."""
+    """Serve a nanogpt node's next-token probabilities to a chess program."""
     with needs_extra("bridges"):
         from nori_bridges.gpct.app import GpctSettings, open_bridge
 

@@ -31,7 +31,12 @@ def _host_and_port(ctx: click.Context, param: click.Parameter, text: str | None)
 @listen_options(8000)
 @action_kinds_option
 @tls_options
-@click.option("--schema", type=FILE, default="schema.yaml", help="The policy's observations, actions and API key.")
+@click.option(
+    "--schema",
+    type=FILE,
+    default="schema.yaml",
+    help="The YAML file that describes the policy's observations, actions and API key.",
+)
 @click.option(
     "--fluentd",
     callback=_host_and_port,
@@ -39,7 +44,7 @@ def _host_and_port(ctx: click.Context, param: click.Parameter, text: str | None)
     help=f"Also send predictions and experience to Fluentd. Its usual port is {_FLUENTD_PORT}.",
 )
 def pathmind(**options: Any) -> None:
-    """Serve an RL policy's node to clients of Pathmind's policy server."""
+    """Serve a node's RL policy to clients of Pathmind's policy server."""
     with needs_extra("bridges"):
         from nori_bridges.pathmind.app import PathmindSettings, open_bridge
 

@@ -16,6 +16,7 @@ from tests.support.checkpoints import CAMERAS, HIGH, JOINTS, LOW
 from tests.support.checkpoints.editing import edited_json, edited_tensors
 from tests.support.checkpoints.reference import scene
 from tests.support.commands import nori_bus
+from tests.support.docs import documented_block
 
 SAMPLE = Path(__file__).with_name("samples") / "nori_meta.json"
 DOCS = (Path(__file__).parents[3] / "docs" / "models.md").read_text()
@@ -117,9 +118,11 @@ def test_the_identity_follows_the_weights_and_not_the_path(saved, copied):
     assert describe(folder).checkpoint != describe(saved("smolvla")).checkpoint
 
 
-def test_the_docs_example_of_inspect_needs_no_torch(copied, tmp_path, monkeypatch):
-    command, shown = re.search(r"```console\n\$ nori-bus (inspect .*)\n([^`]*)```", DOCS).groups()
-    folder = copied("smolvla").rename(tmp_path / command.split()[1])
+def test_the_docs_example_of_inspect_needs_no_torch(saved, tmp_path, monkeypatch):
+    command, _, shown = (
+        documented_block("serve-a-checkpoint.md", "$ nori-bus").removeprefix("$ nori-bus ").partition("\n")
+    )
+    folder = shutil.copytree(saved("smolvla"), tmp_path / command.split()[1] / "pretrained_model")
     (folder / "nori_meta.json").write_text(re.search(r"```json\n([^`]*)```", DOCS)[1])
     monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
     done = nori_bus(*shlex.split(command), cwd=tmp_path)

@@ -141,7 +141,7 @@ def test_deterministic_is_a_setting_that_a_call_can_overrule(tmp_path):
         ({"logits": "y", "choices": [2, 2]}, "bad_setting", "take 4 logits"),
         ({"logits": "y", "actions": "a", "choices": [1, 2]}, "bad_setting", "do not fit 1 discrete"),
         ({"logits": "z", "choices": [3]}, "load_failed", "no output z"),
-        ({"actions": "a", "choices": [3]}, "load_failed", "it names none"),
+        ({"actions": "a", "choices": [3]}, "load_failed", "must name the logits output"),
         ({"actions": "a", "probability": "y"}, "load_failed", "not one value"),
         ({}, "load_failed", "must name the output"),
     ],

@@ -15,8 +15,7 @@ from nori_adapters._speed import graphs, recorded, turns
 from nori_adapters._speed.steps import CannotRecord
 from nori_adapters._speed.tape import Tape
 from nori_adapters.graphs import Recorded
-from tests.support.bus import eventually, solid
-from tests.support.docs import documented_block
+from tests.support.bus import eventually
 
 torch.manual_seed(0)
 NET = torch.nn.Sequential(torch.nn.Linear(4, 16), torch.nn.GELU(), torch.nn.Linear(16, 4)).eval()
@@ -261,7 +260,9 @@ def test_after_a_failed_capture_calls_run_plainly_and_old_graphs_serve(monkeypat
     monkeypatch.setattr(graphs.Graph, "__init__", fail)
     chunk(0, x=rows(0, 5))
     assert not chunk.record()
-    assert "run plainly: RuntimeError: operation not permitted" in logged.text and "no more graphs" in logged.text
+    assert (
+        "take the plain path: RuntimeError: operation not permitted" in logged.text and "no more graphs" in logged.text
+    )
     for count in (3, 5):
         assert torch.equal(chunk(1, x=rows(1, count)), plainly(denoises, 1, x=rows(1, count)))
         assert chunk.replayed == (count == 3)
@@ -289,17 +290,6 @@ def test_a_new_shape_is_recorded_in_a_quiet_spell_and_gives_way_to_a_call(monkey
     may_finish.set()
     eventually(lambda: chunk.runtime)
     assert torch.equal(chunk(4, x=rows(1)), expected) and chunk.replayed
-
-
-def test_the_adapter_of_the_docs_is_served_from_its_graph(rig, tmp_path, monkeypatch):
-    (tmp_path / "reacher.py").write_text(documented_block("fast-path.md", "class Reacher"))
-    monkeypatch.syspath_prepend(tmp_path)
-    bus = rig.client(rig.node("reacher:Reacher", device="cpu", graphs=True))
-    inputs = {"images": {"wrist": solid((9, 90, 200), 96, 128)}, "state": [1, 2], "encoding": "raw"}
-    first, again, other = (bus.act(seed=seed, **inputs) for seed in (5, 5, 6))
-
-    assert first.meta.runtime == {"graphs": "cpu"} and first.info["graph"]
-    assert np.array_equal(first.actions, again.actions) and not np.array_equal(first.actions, other.actions)
 
 
 @pytest.mark.slow

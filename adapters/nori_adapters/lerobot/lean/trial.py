@@ -75,7 +75,7 @@ def _judge(engine: Engine, form: LeanForm, run_probes: RunProbes) -> str | None:
         error = _difference(run_probes(), exact)
     if not error <= allowed:
         return f"its normalised actions differ from float32's by {error:.2g} (RMS), which is over {allowed:.2g}{basis}"
-    log.info("the lean layers differ from float32 by %.2g (RMS), and may by %.2g%s", error, allowed, basis)
+    log.info("the lean layers differ from float32 by %.2g (RMS); the limit is %.2g%s", error, allowed, basis)
     return None
 
 

@@ -116,7 +116,7 @@ class Tuner:
         elif asked:
             log.warning("falling back from fast=true to the plain path: %s", fault)
         else:
-            log.info("the fast path is off: %s; --set fast=true allows %g", fault, _TOLERANCE)
+            log.info("optimised layers are off: %s; --set fast=true raises the limit to %g", fault, _TOLERANCE)
 
     def _reduce_precision(self, dtype: str) -> None:
         engine, autocast = self._engine, self._engine.autocast
