@@ -91,6 +91,8 @@ class Overview:
                     f"{meta.horizon} rows at {rate}; joints: {', '.join(meta.joints) or f'{meta.dof}, unnamed'}",
                 )
                 yield "cameras", listing([*meta.cameras, *(f"{name} (depth)" for name in meta.depths)])
+            if meta.runtime:
+                yield "runtime", ", ".join(f"{name} {value}" for name, value in meta.runtime.items())
         else:
             yield "policy", f"{name}{node.kind}: {node.error or 'not loaded yet'}"
         yield "queue", f"{stats.queued} waiting, {stats.running} running"

@@ -10,6 +10,7 @@ import time
 import pytest
 
 from tests.support.bus import eventually, free_port, refused, solid
+from tests.support.commands import REACH_POLICY
 from tests.tools.bench import run
 
 
@@ -38,6 +39,13 @@ def test_status_tells_live_stale_stopped_and_silent_robots_apart(bench):
     assert [line.split()[0] for line in shown.splitlines() if "s STALE" in line] == ["frozen/camera/top", "gone/state"]
     assert "frozen" not in bench.run("status", "live")
     assert "frozen" not in bench.run("status", keys=bench.rig.bundle("live"))
+
+
+def test_status_says_what_the_model_runs_on(bench, rig):
+    bench.node = rig.node("onnx", model=str(REACH_POLICY))
+    device = rig.client(bench.node).describe().meta.runtime["device"]
+    (line,) = [line for line in bench.run("status").splitlines() if line.startswith("runtime ")]
+    assert f"device {device}" in line
 
 
 def test_status_fails_unless_the_node_is_ready(bench, rig):

@@ -200,7 +200,7 @@ def _log_ready(who: str, meta: Meta, warm_s: float) -> None:
         log.info("%s is ready", who)
     elif meta.chunk_hz is None:
         log.info("%s is ready: a warm call takes %.0f ms", who, warm_s * 1e3)
-        log.warning("the rate of its chunks is known nowhere, so no robot can play them: give --set chunk_hz=")
+        log.warning("the policy's rate is unknown, so no robot can play its chunks: give --set chunk_hz=")
     else:
         warm_ms, chunk_ms = warm_s * 1e3, meta.horizon / meta.chunk_hz * 1e3
         log.info("%s is ready: a warm call takes %.0f ms, and a chunk lasts %.0f ms", who, warm_ms, chunk_ms)

@@ -44,7 +44,7 @@ def test_a_rate_that_is_known_nowhere_is_not_guessed(serve, logged):
     assert (meta.chunk_hz, meta.joints, meta.units) == (None, (), None)
     assert (meta.horizon, meta.dof, meta.cameras, meta.state_dim) == (50, 6, CAMERAS, 6)
     assert (meta.state_min, meta.state_max) == (tuple(LOW), tuple(HIGH))
-    assert "known nowhere" in logged.text
+    assert "rate is unknown" in logged.text
 
 
 def test_settings_overrule_the_sidecar_which_overrules_the_data_set(trained):
