@@ -38,8 +38,8 @@ def tip_m(pose: Tensor) -> Tensor:
     """The point between the fingertips."""
     pan, lift, elbow, wrist = (pose[:, :4] * (math.pi / 180)).unbind(1)
     links = ((_UPPER[0], _UPPER[1] - lift), (_LOWER[0], _LOWER[1] - lift - elbow), (_HAND_M, -lift - elbow - wrist))
-    reach = _SHOULDER_M[0] + sum(length * angle.cos() for length, angle in links)
-    height = _SHOULDER_M[1] + sum(length * angle.sin() for length, angle in links)
+    reach = _SHOULDER_M[0] + torch.stack([length * angle.cos() for length, angle in links]).sum(0)
+    height = _SHOULDER_M[1] + torch.stack([length * angle.sin() for length, angle in links]).sum(0)
     return torch.stack([_PAN_X_M + reach * pan.cos(), -reach * pan.sin(), height], 1)
 
 

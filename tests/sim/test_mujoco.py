@@ -153,7 +153,7 @@ def test_the_tick_does_not_wait_for_a_picture_and_a_frame_keeps_its_time(opened,
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"model": "absent.xml"}, ["cannot load", "absent.xml"]),
+        ({"model": "absent.xml"}, ["no file absent.xml", "model=so101"]),
         ({"cameras": "top"}, ["no camera top", "rig_top"]),
         ({"depth": "side"}, ["no camera side"]),
         ({"keyframe": "hom"}, ["did you mean home"]),

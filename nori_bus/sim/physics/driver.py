@@ -57,6 +57,8 @@ class MujocoDriver(Driver):
         self._is_plain, self._has_viewer = is_task if plain is None else plain, viewer
         self._time_limit_s = time_limit_s
         self._next_seed = seed or 0
+        self._stepped_s: float | None = None  # on the clock; None until the episode's first command
+        self._is_new_scene = True
         self._opened = ExitStack()
         self.clock: Callable[[], float] = LockstepClock() if lockstep else time.monotonic
         self._is_lockstep = lockstep
@@ -108,8 +110,7 @@ class MujocoDriver(Driver):
     def reset(self) -> bool:
         self.world.reset(self._next_seed)
         self._next_seed += 1
-        self._stepped_s: float | None = None
-        self._is_new_scene = True
+        self._stepped_s, self._is_new_scene = None, True
         return True
 
     def seed_next(self, seed: int) -> bool:

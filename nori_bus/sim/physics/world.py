@@ -77,6 +77,8 @@ class World:
 
 
 def load_model(path: Path) -> mujoco.MjModel:
+    if not path.is_file():
+        raise BusError("bad_setting", printable(f"there is no file {path}: give an MJCF file, or model=so101"))
     try:
         return mujoco.MjModel.from_xml_path(str(path))
     except ValueError as error:
