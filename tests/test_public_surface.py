@@ -101,8 +101,9 @@ def test_every_type_that_a_public_class_takes_or_gives_is_exported(cls):
 def test_the_page_names_all_of_it():
     words = set(re.findall(r"[\w.-]+", " ".join(re.findall(r"`([^`]+)`", PAGE.read_text()))))
     groups = {group for group in ENTRY_POINTS.groups if group.startswith("nori_bus.")}
-    names = {*EXPORTS, *groups, *(name.split()[-1] for name, _ in commands()), *typing.get_args(Code)}
-    assert names - words == set()
+    assert {*EXPORTS, *groups, *typing.get_args(Code)} - words == set()
+    reference = (ROOT / "docs/commands.md").read_text()  # to which the page leaves the commands
+    assert [name for name, _ in commands() if f"`{name}" not in reference] == []
     docs = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     assert [variable for variable in variables() if variable not in docs] == []
 
