@@ -1,4 +1,4 @@
-"""A planar arm that must touch a target which only its camera shows. docs/demo.md describes the task."""
+"""A planar arm that must touch a target which only its camera shows. docs/tutorial.md shows it at work."""
 
 from pathlib import Path
 
