@@ -1,5 +1,6 @@
 """docs/tutorial.md from its second step on, as a newcomer follows it, with the node on a free port."""
 
+import itertools
 import os
 import pty
 import re
@@ -8,9 +9,9 @@ import time
 
 import pytest
 
-from tests.support.bus import free_node_port
 from tests.support.commands import ROOT, Child
 from tests.support.docs import documented_block, documented_command
+from tests.support.launch import free_node_port
 
 PAGE = "tutorial.md"
 
@@ -19,8 +20,7 @@ PAGE = "tutorial.md"
 @pytest.mark.timeout(600)
 def test_a_newcomer_gets_from_the_demo_to_a_report(tmp_path, monkeypatch):
     monkeypatch.delenv("NORI_BUS_KEYS", raising=False)
-    (tmp_path / "nori_bus/sim").mkdir(parents=True)
-    (tmp_path / "nori_bus/sim/reach.onnx").symlink_to(ROOT / "nori_bus/sim/reach.onnx")
+    (tmp_path / "nori_bus").symlink_to(ROOT / "nori_bus")
     address = f"tcp://127.0.0.1:{free_node_port()}"
     place = {"cwd": tmp_path, "env": {"XDG_CONFIG_HOME": tmp_path / "config", "NORI_BUS_NODE": address}}
 
@@ -48,10 +48,11 @@ def test_a_newcomer_gets_from_the_demo_to_a_report(tmp_path, monkeypatch):
             robot.wait_for(r"episode \d+: success after")
             os.write(keyboard, b"\x1b")
             robot.wait_for("a key was pressed")
-            while "resumed" not in robot.log and robot.process.poll() is None:
-                time.sleep(1.5)  # the page says to wait a second; a loaded robot may see two presses as one
+            for presses in itertools.count(1):
+                time.sleep(1.5)  # the page says to wait a second, which a loaded robot may not have seen pass
                 os.write(keyboard, b"\n")
-                robot.until(lambda: re.search("resumed|still stopped", robot.log))
+                if robot.wait_for("resumed|still stopped", presses)[-1] == "resumed":
+                    break
             told = run_block("topic list")
             for words in ("arm1/camera/top", "arm1/actions", "state: {shoulder:", "arm1 acknowledged the stop"):
                 assert words in told

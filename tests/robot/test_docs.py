@@ -23,7 +23,7 @@ def test_the_documented_driver_moves_and_returns_to_rest(rig, tmp_path):
 
     with Child(*command, "--start", cwd=tmp_path, env=env) as robot:
         robot.until(lambda: script.seen and script.seen[-1].state.tolist() == [100, 55])
-    assert script.seen[-1].images["top"].shape == (240, 320, 3)
+    assert script.seen[-1].images["top"].shape == (64, 64, 3)
     with Child(*command, "--start", "--episodes=1", "--episode-s=0.5", cwd=tmp_path, env=env) as robot:
         assert "torque is released" in robot.finish() and "motors off" in robot.log
 
