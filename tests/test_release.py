@@ -11,8 +11,9 @@ import pytest
 
 from nori_bus.sim.driver import SimDriver
 from tests.support.adapters import Script
-from tests.support.bus import eventually, free_port, rough_depth, solid
+from tests.support.bus import eventually, free_port, refused, rough_depth, solid
 from tests.support.commands import REACH_POLICY, ROOT
+from tests.support.lab import Lab
 from tests.support.recordings import SAMPLE, read
 from tests.support.release import install_first_release
 
@@ -173,3 +174,37 @@ def test_a_released_robot_is_refused_deltas_before_it_moves(released, rig):
     assert done.returncode == 1
     assert "the policy gives deltas for shoulder, elbow" in done.stderr
     assert "the robot is ready" not in done.stderr
+
+
+def test_a_released_robot_gets_the_default_policy_and_takes_a_new_version_only_after_a_resume(released, rig):
+    lab = Lab(rig)
+    lab.save("pick", [40, 80]), lab.save("place", [40, 90])
+    lab.declare("place", pick={}, place={})
+    lab.serve()
+    flags = "--node", lab.node.address, "--keys", rig.bundle("arm1"), "--max-age-s=30", "--resume-within-s=60"
+
+    def robot():
+        return next(iter(lab.admin.stats(60).robots), None)
+
+    with running(rig, released, "robot", "--driver=sim", "--set=endless=true", *flags):
+        eventually(lambda: robot() and robot().calls > 2, 120)
+        lab.save("place", [40, 100])
+        lab.admin.reload()
+        calls = robot().calls
+        eventually(lambda: robot().calls > calls + 1, 60)
+        assert (robot().policy, robot().version, robot().stopped_by) == ("place", 1, None)
+        lab.admin.set_task("again", "arm1", timeout_s=20)
+        eventually(lambda: robot().stopped_by, 60)
+        lab.admin.resume(timeout_s=20)
+        calls = robot().calls
+        eventually(lambda: robot().calls > calls + 1, 60)
+        assert (robot().version, robot().stopped_by) == (2, None)
+
+
+def test_a_released_node_refuses_a_named_policy(released, rig):
+    address = f"tcp://127.0.0.1:{free_port()}"
+    with running(rig, released, "node", "--kind=fake", "--keys", rig.keys.path, "--bind", address):
+        bus = rig.client(address, "ops", "admin")
+        for attempt in (lambda: bus.act(images=[solid()], state=np.zeros(6), policy="pick"), bus.reload):
+            with refused("unsupported", "serves one policy"):
+                attempt()

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from nori_bus.errors import BusError
 from nori_bus.keys.access import ANYONE, Identity, Right
 from nori_bus.node.orders import Delivery
+from nori_bus.node.policies.first_release import FirstReleaseRobots
 from nori_bus.node.policies.open_call import OpenCall
 from nori_bus.node.policies.registry import Registry
 from nori_bus.node.policies.routing import Router
@@ -50,6 +51,7 @@ class Service:
         self._senders, self._exchange = self._topics.senders, self._topics.exchange
         self._records = CallRecords(self._exchange)
         self._router = Router(plan.default, self._senders, transport.open_connections)
+        self._first_release = FirstReleaseRobots(transport.open_connections)
         self._shadows = Shadows(self._router, self._records.add_shadows)
         self._policies = Registry(
             self._router, self._shadows, transport, self._topics.store, on_loop, self._after_answer
@@ -101,6 +103,7 @@ class Service:
     def tidy(self, now_s: float) -> None:
         self._topics.tidy(now_s)
         self._orders.drop_lapsed(now_s)
+        self._first_release.forget_closed()
         self._meter.forget_departed_robots(now_s)
         self._policies.tidy(self._meter.robots, now_s)
 
@@ -142,12 +145,12 @@ class Service:
                     id=message.id,
                     node=self._node_id,
                     now_s=now_s,
-                    status=self._router.status,
+                    status=self._first_release.status_for(peer, self._router.default_version),
                     meta_id=self._policies.meta_id,
                     understands=codec.UNDERSTOOD_AT_NODE,
                 )
             case m.Describe():
-                return self._describe(identity, message)
+                return self._describe(peer, identity, message)
             case m.Stats():
                 return replace(self.statistics(identity), id=message.id)
             case m.Reset():
@@ -162,6 +165,7 @@ class Service:
                 self._policies.refuse(self._if_stopped)
             case m.Obey():
                 orders = self._orders.hear(peer, _robot(identity, message.robot, "resume"), message, now_s)
+                self._first_release.note_obeying(peer)
                 if orders.stop:
                     self._policies.refuse(self._if_stopped)
                 return orders
@@ -204,8 +208,9 @@ class Service:
     def _if_stopped(self, call: OpenCall) -> BusError | None:
         return self._orders.refusal(call.session.robot) if call.request.ability == "act" else None
 
-    def _describe(self, identity: Identity, request: m.Describe) -> m.Description:
+    def _describe(self, peer: Peer, identity: Identity, request: m.Describe) -> m.Description:
         version = self._router.describe(identity, request.policy)
+        self._first_release.note_description(peer, request, version)
         return m.Description(
             id=request.id,
             node=self._node_id,

@@ -28,8 +28,12 @@ class Router:
         self._senders, self._open_connections = senders, open_connections
 
     @property
+    def default_version(self) -> Version:
+        return self.policies[self.default].current
+
+    @property
     def status(self) -> Status:
-        return self.policies[self.default].current.public_status
+        return self.default_version.public_status
 
     def callable_by(self, identity: Identity) -> list[str]:
         live = (name for name, each in self.policies.items() if each.is_listed and not each.current.settings.shadow_of)
