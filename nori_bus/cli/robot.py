@@ -78,7 +78,7 @@ _robot_options = stacked(
         "--task",
         default="",
         metavar="TEXT",
-        help="The instruction for the policy.  [default: the last `nori-bus task`]",
+        help="The instruction. Without it, the last `nori-bus task` applies.",
     ),
     click.option(
         "--arm",
