@@ -73,7 +73,7 @@ def build(
     driver, cameras, report = hardware.driver, cameras or Cameras(), Report()
     state_names, units = list(hardware.first_reading().state), driver.units or limits.units
     body = Body(
-        space=limits.space,
+        space=space_of(driver),
         state_names=state_names,
         cameras=driver.cameras,
         units=units,

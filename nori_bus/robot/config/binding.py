@@ -44,6 +44,8 @@ class Body:
             return self.space
         kinds, rotations = self.space.declarations.values()
         names = (*self.space.names, *POSE.names, *([GRIPPER] if self.kinematics.gripper else []))
+        if self.kinematics.gripper in kinds:
+            kinds = kinds | {GRIPPER: kinds[str(self.kinematics.gripper)]}
         return ActionSpace(names, kinds, rotations | POSE.declarations["rotations"])
 
 
@@ -77,6 +79,10 @@ class Binding:
         self._state_scales = [scales.get(name, Scale()) for name in meta.state_names]
         self._gains, self._offsets = np.array([scales.get(name, Scale()).inverse for name in meta.joints]).T
         self._agree(offered, body.velocity_joints)
+        # An offset moves the zero of a position. A velocity of zero is rest in any convention.
+        self._offsets = np.where(np.array(self.space.kinds) == "velocity", 0.0, self._offsets)
+        if self.gives_poses:
+            self._check_solvable(body)
 
         is_renamed = any(short_joint_name(ours) != short_joint_name(theirs) for ours, theirs in self._read.items())
         # `state` is always the robot's own reading. The policy's view of it gets a topic only if it differs.
@@ -133,6 +139,15 @@ class Binding:
         if twice := sorted({name for name in moved if moved.count(name) > 1}):
             raise _misfit(f"it drives {listing(twice)} both by name and through the end effector")
         return moved
+
+    def _check_solvable(self, body: Body) -> None:
+        """Inverse kinematics give positions. Only from deltas of a pose do they also give steps."""
+        assert body.kinematics
+        given = {kind for name, kind in zip(self.driven, self.space.kinds, strict=True) if name in POSE.names}
+        fitting = ("absolute", "delta") if given == {"delta"} else ("absolute",)
+        kinds = dict(zip(body.space.names, body.space.kinds, strict=True))
+        if unfit := [joint for joint in body.kinematics.joints if kinds[joint] not in fitting]:
+            raise _misfit(f"it gives poses of the end effector, and {listing(unfit)} do not take positions")
 
     def _agree(self, offered: ActionSpace, velocity_joints: Collection[str]) -> None:
         for group in offered.groups:

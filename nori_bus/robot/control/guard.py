@@ -28,6 +28,7 @@ class Guard:
         self.command: Values = np.where(limits.is_velocity | np.isnan(measured), self._space.zero, measured)
         self._before = self.command
         self._low, self._high = self._range(measured)
+        self._was_never_read = np.isnan(measured)
         self.doubt: str | None = None  # why nothing should be planned from the last reading
         self._max_acceleration = np.where(limits.is_velocity, _NO_LIMIT, np.minimum(limits.max_acceleration, _NO_LIMIT))
         self._is_arm = limits.is_arm
@@ -48,7 +49,8 @@ class Guard:
     def sense(self, measured: Values, elapsed_s: float) -> str | None:
         """Why the robot cannot be trusted to be following its commands, if it cannot."""
         limits, command, distance = self.limits, self.command, self._space.distance
-        if problem := why_unbelievable(limits, measured):
+        self._was_never_read &= np.isnan(measured)
+        if problem := why_unbelievable(limits, measured, self._was_never_read):
             self._reached = command
             return problem
         if limits.is_delta.any():
@@ -105,7 +107,8 @@ class Guard:
         braking_ticks = np.floor(np.sqrt(0.25 + 2 * distance / step_change) - 0.5)
         safe_step = np.where(braking_ticks, distance / (braking_ticks + 1) + braking_ticks * step_change / 2, np.inf)
         step, coasting = np.minimum(top_step, safe_step), space.moved(before, self._velocity * elapsed_s)
-        command = limits.wrapped(space.toward(coasting, space.toward(before, goal, step), step_change))
+        command = space.toward(coasting, space.toward(before, goal, step), step_change)
+        command = np.where(limits.is_delta, command, limits.wrapped(command))
         command = np.minimum(np.maximum(command, np.minimum(self._low, before)), np.maximum(self._high, before))
         self._before, self.command, way = before, command, space.way(before, command)
         self._velocity = np.where(self._max_acceleration < _NO_LIMIT, way / elapsed_s, 0.0)
@@ -115,7 +118,9 @@ class Guard:
     def _range(self, measured: Values) -> tuple[Values, Values]:
         """Of the command. A joint that takes deltas may go as far as its reading, if it has one, leaves room for."""
         limits = self.limits
-        has_room = np.isnan(measured) | (limits.turn > 0)  # a sum of angles wraps elsewhere than the reading does
+        has_room = np.isnan(measured)
+        for group in self._space.groups:  # its sum has other values than its reading
+            has_room[group.columns] = True
         low = np.where(has_room, -np.inf, self.command + np.minimum(limits.low - measured, 0.0))
         high = np.where(has_room, np.inf, self.command + np.maximum(limits.high - measured, 0.0))
         return np.where(limits.is_delta, low, limits.low), np.where(limits.is_delta, high, limits.high)
@@ -125,14 +130,20 @@ class Guard:
         return f"{joint} is at {self._measured[at]:.4g} with a target of {self.command[at]:.4g}"
 
 
-def why_unbelievable(limits: Limits, measured: Values) -> str | None:
-    """A position that is missing, or far outside the limits, comes of a broken sensor or of other units."""
+def why_unbelievable(limits: Limits, measured: Values, was_never_read: Mask | bool = True) -> str | None:
+    """A position that is missing, or far outside the limits, comes of a broken sensor or of other units.
+
+    A joint that takes deltas may do without one, if it never had one and its limits let a chunk leave it still.
+    """
     is_near = (measured >= limits.low - limits.max_error) & (measured <= limits.high + limits.max_error)
-    is_needless = limits.is_velocity | (limits.is_delta & np.isnan(measured))
+    is_unread = limits.is_delta & np.isnan(measured) & was_never_read
+    is_needless = limits.is_velocity | (is_unread & (limits.low <= 0) & (limits.high >= 0))
     if (is_believable := is_needless | (is_near & np.isfinite(measured) & ~np.isnan(limits.inside(measured)))).all():
         return None
     at = int(np.argmin(is_believable))
     reading = f"{printable(limits.joints[at])} reads {measured[at]:.4g}"
+    if is_unread[at]:
+        return f"{printable(limits.joints[at])} takes deltas and is not measured, so its limits must include zero"
     if not np.isfinite(measured[at]):
         return reading
     if is_near[at]:

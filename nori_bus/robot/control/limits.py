@@ -100,7 +100,7 @@ class Limits:
         low, high = column(lambda entry: entry.min, -math.inf), column(lambda entry: entry.max, math.inf)
         turn, is_free = _turns(space, low, high)
         return cls(
-            space=space,
+            space=_without_narrow_angles(space, is_free),
             low=np.where(is_free, -math.inf, low),
             high=np.where(is_free, math.inf, high),
             middle=column(lambda entry: (entry.min + entry.max) / 2, 0.0),
@@ -140,7 +140,7 @@ class Limits:
 
     def wrapped(self, values: Values) -> Values:
         """Each angle within half a turn of the middle of its range."""
-        if not self.space.rotations:
+        if not self.turn.any():
             return values
         turns = np.round((values - self.middle) / np.where(self.turn > 0, self.turn, math.inf))
         return np.where(self.turn > 0, values - turns * self.turn, values)
@@ -181,7 +181,7 @@ class Limits:
 
     def _as_written(self, values: Values) -> Values:
         """One rotation can be written in many ways, and the limits are for the usual one."""
-        return self.wrapped(self.space.moved(values, np.zeros_like(values))) if self.space.rotations else values
+        return self.wrapped(self.space.moved(values, np.zeros_like(values)) if self.space.groups else values)
 
     def _violations(
         self,
@@ -216,6 +216,13 @@ def _turns(space: ActionSpace, low: Values, high: Values) -> tuple[Values, Mask]
                 f"give each a min of {-form.largest:.3g} and a max of {form.largest:.3g}",
             )
     return turn, is_free
+
+
+def _without_narrow_angles(space: ActionSpace, is_free: Mask) -> ActionSpace:
+    """An angle that may not go all the way round moves as a plain joint does: its shortest way may be shut."""
+    kinds, rotations = space.declarations.values()
+    narrow = {space.name(angle) for angle in space.angles if not is_free[angle.columns].all()}
+    return ActionSpace(space.names, kinds, {name: form for name, form in rotations.items() if name not in narrow})
 
 
 def _box(workspace: Workspace) -> Limits:

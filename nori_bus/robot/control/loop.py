@@ -19,12 +19,13 @@ from nori_bus.robot.control.report import Report
 from nori_bus.robot.control.source import HOLD, ActionSource, Fault, Glitch, Glitches, Targets
 from nori_bus.robot.control.thresholds import Thresholds
 from nori_bus.robot.control.tick import Event, Listener, Mark, Tick
-from nori_bus.robot.driver import Reading
+from nori_bus.robot.driver import Reading, space_of
 
 _LONGEST_STEP_S = 0.1  # after a stall, motion goes on from where it was and does not catch up
 _SLOWEST_TICK_S = 2.0
 _SHORTEST_SUSPEND_S = 0.1
 _RESET_TRIES = 3
+_LAST_HOLD_TRIES = 3
 
 
 class Loop:
@@ -52,7 +53,7 @@ class Loop:
         self.is_stopped = self._has_unlatched_fault = self._is_guard_stopped = self._was_moving = False
         self._hardware, self.sources = hardware, list(sources)
         self._period_s, self._longest_pause_s = 1 / rate_hz, max(longest_pause_s, _SLOWEST_TICK_S)
-        self._rate_hz, self._units = rate_hz, self.driver.units or limits.units
+        self._rate_hz, self._units, self._space = rate_hz, self.driver.units or limits.units, space_of(self.driver)
         self._glitches, self._thresholds = Glitches(), Thresholds(limits, hardware.reading.state)
         self._was_driven = False  # the last command was a policy's or a person's, and no return to a pose
         self._guard: Guard | None = None
@@ -87,26 +88,33 @@ class Loop:
         self._send(tick, targets, elapsed_s)
         return self._notify(tick)
 
+    def stand_still(self) -> None:
+        """Until the robot has braked and the driver has taken a hold, or until a stop."""
+        while self.follow(HOLD).motion != "stopped" and (self._was_moving or self._send_glitch):
+            pass
+
     def restart(self) -> None:
         for source in self.sources:
             source.restart()
 
     def reset(self) -> bool | None:
-        """Between episodes. Whether the driver put the robot somewhere new; None, with a fault, if it failed."""
+        """Between episodes. Whether the driver put the robot somewhere new; None, with a stop, if it could not."""
         self.restart()
-        if self.driver.is_real:
-            self.follow(HOLD)  # no velocity may stand while the driver is busy
         if self._has_unlatched_fault:
             self.is_stopped = self._has_unlatched_fault = False
         for tries_left in reversed(range(_RESET_TRIES)):
+            if self.driver.is_real:  # it may move the robot, and no velocity may stand while it is busy
+                self.stand_still()
+                if self.is_stopped:
+                    return None
             try:
                 has_moved = self._hardware.reset()
             except Glitch as glitch:
                 self._followed_s = None
-                if tries_left:
-                    self.follow(HOLD)
-                else:
+                if not tries_left:
                     self._fault_between_ticks(str(glitch))
+                elif not self.driver.is_real:
+                    self.follow(HOLD)
             else:
                 self._guard, self._followed_s = None if has_moved else self._guard, None
                 return has_moved
@@ -114,10 +122,15 @@ class Loop:
 
     def halt(self, reason: str) -> None:
         """A last hold, which zeroes velocities. It is not latched, which would also hold the next run."""
-        if self.start_pose is not None:
-            self.is_stopped, (tick := self._repeat()).save = True, reason
+        if self.start_pose is None:
+            return
+        self.is_stopped, (tick := self._repeat()).save = True, reason
+        for _ in range(_LAST_HOLD_TRIES):
             self._send(tick, None, 1e-6)
-            self._notify(tick)
+            if not self._send_glitch:
+                break
+            self.clock.sleep(self._period_s)
+        self._notify(tick)
 
     def _begin(self) -> Tick:
         self.clock.sleep(max(0.0, self._due_s - self.clock()))
@@ -141,7 +154,7 @@ class Loop:
     def _new_tick(self, reading: Reading) -> Tick:
         tick = Tick(self.clock(), self._hardware.sensed_s, reading, self.episode, self._units)
         tick.rate_hz, tick.robot_type = self._rate_hz, self.driver.robot_type
-        tick.space = self.limits.space
+        tick.space = self._space
         tick.marks, self.marks = self.marks, []
         return tick
 

@@ -4,11 +4,12 @@ import logging
 import math
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
-from nori_bus.errors import printable
-from nori_bus.robot.control.limits import Values
+from nori_bus.errors import listing, printable
+from nori_bus.robot.control.limits import Mask, Values
 from nori_bus.robot.control.loop import Loop
 from nori_bus.robot.control.source import HOLD
 from nori_bus.robot.control.tick import Mark, Tick
@@ -98,12 +99,15 @@ class Episodes:
             raise
 
     def _prepare(self) -> None:
-        if self._has_started and not self._reset() and not self._waits and not self._is_quitting:
+        # A real robot is not reset under a stop, and the Enter that starts the episode is also the resume.
+        resets_first = self._has_started and not (self._waits and self._latch.stop and self._loop.driver.is_real)
+        if resets_first and not self._reset() and not self._waits and not self._is_quitting:
             self._go_to(self._start_pose())
         if self._waits:
             self._await_enter()
         # No reset comes before the first trial, and a discard may since have changed which is next.
-        if (trial := self._trial) and trial.seed != self._seed and self._loop.driver.seed_next(trial.seed):
+        needs_seed = (trial := self._trial) and trial.seed != self._seed and self._loop.driver.seed_next(trial.seed)
+        if needs_seed or (self._has_started and not resets_first):
             if self._latch.stop and self._loop.driver.is_real:
                 self._sit_out_fault()
             self._reset()
@@ -229,10 +233,10 @@ class Episodes:
     def _go_to_rest(self) -> bool:
         limits = self._loop.limits
         if not self._loop.driver.is_real:
-            self._loop.follow(HOLD)
+            self._loop.stand_still()
             return True
-        has_rest_pose = bool(np.isfinite(limits.rest[limits.is_arm]).any())
-        if not has_rest_pose:
+        has_rest_pose = bool(np.isfinite(limits.rest[limits.is_smooth]).any())
+        if not has_rest_pose and limits.is_arm.any():
             log.warning("the profile gives no rest pose, so the robot returns to where it started")
         log.info("returning slowly to rest; any key stops")
         pose = np.where(limits.is_velocity, np.nan, limits.rest) if has_rest_pose else self._start_pose()
@@ -243,21 +247,29 @@ class Episodes:
         return np.where(self._loop.limits.is_arm, np.nan if pose is None else pose, np.nan)
 
     def _go_to(self, pose: Values) -> bool:
-        """Whether it got there. A stop or a fault ends the move."""
-        limits, settling_s = self._loop.limits, math.inf
-        pose, distance = (source := PoseSource(pose, limits)).pose, limits.space.distance
+        """Whether it got there. A stop or a fault ends the move. Joints that take deltas are not moved."""
+        limits, settling_s, before = self._loop.limits, math.inf, self._loop.command
+        source, distance, pose = PoseSource(pose, limits), limits.space.distance, limits.inside(pose)
+        if limits.is_delta.any():
+            log.warning("%s take deltas, so they stay where they are", self._names(limits.is_delta))
         while (tick := self._loop.follow(source)).motion != "stopped":
             if self._keys() or (self._takeover and self._takeover.is_pressed_now):
                 self._latch.stop_here("a key was pressed")
-            elif (command := self._loop.command) is not None and not (distance(command, pose) > 1e-6).any():
-                settling_s = min(settling_s, tick.now_s)
-                is_off = limits.is_arm & (distance(limits.measure(tick.reading.state), pose) > limits.tolerance)
-                if tick.now_s - settling_s >= _SETTLE_FOR_S and not is_off.any() and not tick.glitch:
+            elif (command := self._loop.command) is not None and tick.motion == "returning":
+                # The command stands still at the pose, and also at a limit that is in its way.
+                is_moving, before = before is None or (distance(command, before) > 1e-9).any(), command
+                settling_s = math.inf if is_moving else min(settling_s, tick.now_s)
+                is_near = distance(limits.measure(tick.reading.state), pose) <= limits.tolerance
+                is_off = (limits.is_smooth & np.isfinite(pose) & ~is_near) | (distance(command, source.pose) > 1e-6)
+                if tick.now_s - settling_s >= _SETTLE_FOR_S and not is_off.any():
                     return True
                 if tick.now_s - settling_s > _SETTLE_WITHIN_S:
-                    log.warning("the robot did not reach the pose")
+                    log.warning("the robot did not reach the pose with %s", self._names(is_off))
                     break
         return False
+
+    def _names(self, joints: Mask) -> str:
+        return listing(compress(self._loop.limits.joints, joints))
 
     def _read_task(self) -> None:
         if line := self._read_line("the new task"):

@@ -5,6 +5,7 @@ Deltas are added up, even for a joint that takes deltas: the guard turns its pos
 
 import math
 from collections.abc import Mapping
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -32,7 +33,8 @@ def translate(
     start = binding.measure(state)
     rows = binding.to_positions(actions, start)
     start = np.where(binding.space.is_delta, start, np.nan)
-    if limits.workspace and (named := [name for name in POSITION if name in binding.driven]):
+    velocities = set(compress(limits.joints, limits.is_velocity))  # only the reading can hold those to the workspace
+    if limits.workspace and (named := [name for name in POSITION if name in binding.driven and name not in velocities]):
         columns = [binding.driven.index(name) for name in named]
         boxed = limits.workspace.select([POSITION.index(name) for name in named]).check(rows[:, columns], rate_hz)
         found += boxed.violations
@@ -41,7 +43,7 @@ def translate(
         rows, start, missed = _as_joints(rows, start, state, binding, limits)
         found += missed
 
-    calibrated = rows * np.where(limits.is_velocity, speed, 1.0)
+    calibrated, start = rows * np.where(limits.is_velocity, speed, 1.0), limits.wrapped(start)
     verdict = limits.check(calibrated, rate_hz, np.where(limits.is_delta, start, np.nan))
     if verdict.actions is not None:
         found += _outside_workspace(verdict.actions, state, binding, limits)
@@ -80,7 +82,7 @@ def _outside_workspace(rows: Values, state: Mapping[str, float], binding: Bindin
     """Joint targets cannot be clamped to a box, so only an excess that rejects them counts."""
     if not (limits.workspace and (arm := binding.kinematics)):
         return []
-    given = dict(zip(limits.joints, rows.T, strict=True))
+    given = dict(compress(zip(limits.joints, rows.T, strict=True), ~limits.is_velocity))
     positions = np.array([given.get(joint, np.full(len(rows), state.get(joint, np.nan))) for joint in arm.joints]).T
     points = kinematics.poses_of(arm, positions)[:, : len(POSITION)]
     return [violation for violation in limits.workspace.check(points, 1.0).violations if violation.is_large][:1]

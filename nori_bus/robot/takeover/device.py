@@ -50,6 +50,7 @@ class Device:
 
         self._was_pressed = True  # a pedal that is down from the start was not pressed
         self._moved_s = -math.inf
+        self._is_steady = False  # the last two readings agree
 
     def step(self) -> None:
         """One exchange with the device."""
@@ -95,13 +96,17 @@ class Device:
             values[column] = float(given.get(name, math.nan))
             if not math.isfinite(values[column]):
                 raise BusError("bad_input", f"it gave {given.get(name, 'nothing')} for {name}")
-        self.sample = Sample(values, asked_s)
+        before, self.sample = self.sample, Sample(values, asked_s)
+        is_apart = before is None or (np.abs(values - before.values) > self._limits.tolerance)[self._limits.is_arm].any()
+        self._is_steady = not is_apart
         return values
 
     def _move(self, pose: Values, goal: Values) -> None:
         """It sets off from where it is, also after a failure: it may have lost power, and fallen."""
         now_s, limits, held = self._clock(), self._limits, self.held
         if held is None or self._moved_s == -math.inf:
+            if not self._is_steady:  # its motors would take it at full speed to a reading that is wild
+                return
             held = pose
         else:
             step = APPROACH_SPEED * limits.max_speed * min(now_s - self._moved_s, _LONGEST_STEP_S)
