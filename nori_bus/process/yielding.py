@@ -1,6 +1,6 @@
 """Long work in Python that leaves the interpreter to a control loop on another thread.
 
-A tick lets go of the GIL many times, and beside a busy thread it waits a whole switch interval to get it back each time.
+A tick lets go of the GIL many times. Beside a busy thread, it waits a whole switch interval each time.
 """
 
 import time

@@ -14,6 +14,7 @@ from itertools import count
 from pathlib import Path
 
 from nori_bus.errors import BusError, printable
+from nori_bus.process.yielding import Yielder
 from nori_bus.recording.reader import rough_bytes
 from nori_bus.recording.ticks import TickMessages
 from nori_bus.recording.writer import RecordingWriter
@@ -38,6 +39,7 @@ class FlightRecorder:
         self._kept_bytes = 0
         self._room_for_saves = threading.Semaphore(_MAX_UNWRITTEN_SAVES)
         self._writer = ThreadPoolExecutor(1, "nori-bus-flight-writer")
+        self._is_closing = False
 
     def __call__(self, tick: Tick) -> None:
         for message in self._messages.of(tick):
@@ -53,6 +55,7 @@ class FlightRecorder:
 
     def close(self) -> None:
         """Waits for the saves that were asked for."""
+        self._is_closing = True
         self._writer.shutdown()
 
     def _save(self, messages: Sequence[Message], reason: str) -> None:
@@ -61,8 +64,11 @@ class FlightRecorder:
         try:
             path = next(path for path in paths if not path.exists())
             with RecordingWriter(path, notes={"saved for": printable(reason)}) as writer:
+                yielder = Yielder()
                 for message in messages:
                     writer.write(message)
+                    if not self._is_closing:
+                        yielder.give_way()
             self.paths.append(path)
             log.info("saved the flight record %s", printable(str(path)))
         except Exception as error:  # nobody waits on this thread, so it must speak for itself

@@ -10,6 +10,7 @@ from collections import Counter
 from pathlib import Path
 
 from nori_bus.errors import BusError, printable
+from nori_bus.process.yielding import Yielder
 from nori_bus.recording.format import DROPS_TOPIC
 from nori_bus.recording.reader import rough_bytes
 from nori_bus.recording.ticks import TickMessages
@@ -21,6 +22,7 @@ log = logging.getLogger(__name__)
 
 MAX_WAITING_BYTES = 2**28  # frames may fill half of it
 _FLUSH_EVERY_S = 0.25
+_LONGEST_YIELDING_S = 0.25  # of one batch: a writer that falls behind must catch up
 
 
 class RunRecorder:
@@ -72,8 +74,11 @@ class RunRecorder:
     def _write_waiting(self) -> None:
         with self._lock:
             messages, dropped, self._waiting, self._dropped = self._waiting, self._dropped, [], Counter()
+        yielder, yields_until_s = Yielder(), time.monotonic() + _LONGEST_YIELDING_S
         for message in messages:
             self._writer.write(message)
+            if time.monotonic() < yields_until_s:
+                yielder.give_way()
             with self._lock:
                 self._waiting_bytes -= rough_bytes(message)
         if dropped:
