@@ -89,6 +89,8 @@ class VirtualNodes:
     def off_tick(self, work: Callable[[], None]) -> None:
         work()
 
+    aside = off_tick
+
     def send(self, call: PlannedCall, own_cameras: Collection[str] = ()) -> None:
         if (latency_s := self.latency_s()) > call.timeout_s:
             self.open[call] = self.clock() + call.timeout_s, BusError("timeout", f"no answer in {call.timeout_s:g} s")

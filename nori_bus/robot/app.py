@@ -78,7 +78,7 @@ def build(
         cameras=driver.cameras,
         units=units,
         velocity_joints=driver.velocity_joints,
-        kinematics=driver.kinematics,
+        kinematics=hardware.kinematics,
     )
     policy = PolicySource(nodes, cameras, body, limits, arms, playback, report)
     policy.bind(meta)

@@ -1,6 +1,7 @@
 """An arm's end effector: its pose as state, and a chunk of poses as joint targets. The names are LeRobot's."""
 
 import math
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Protocol
@@ -21,10 +22,14 @@ REACH_TOLERANCE = np.repeat([0.02, 0.5], 3)
 # A solver that is sent further at once may turn the elbow over.
 _LONGEST_LEG = np.repeat([0.03, 0.3], 3)
 _MOST_LEGS = 32
+_LONGEST_CALL_S = 0.25
 
 
 class Kinematics(Protocol):
-    """Positions are those of `joints`, in the robot's units. A pose is a 4x4 matrix, in metres."""
+    """Positions are those of `joints`, in the robot's units. A pose is a 4x4 matrix, in metres.
+
+    Several threads call it, one call at a time, so the driver's own methods must not use it. A call may take 0.25 s.
+    """
 
     joints: tuple[str, ...]  # those that move the end effector
     gripper: str | None  # the joint that `ee.gripper_pos` stands for
@@ -33,6 +38,33 @@ class Kinematics(Protocol):
 
     def inverse(self, start: Values, pose: Values, *, with_orientation: bool) -> Values:
         """The positions near `start` that come closest to the pose."""
+
+
+class SharedKinematics:
+    """The tick reads the pose while another thread solves a chunk. A solver has state, so they take turns."""
+
+    def __init__(self, kinematics: Kinematics) -> None:
+        self.joints, self.gripper, self._kinematics = kinematics.joints, kinematics.gripper, kinematics
+        self._in_use, self._next_in_line = threading.Lock(), threading.Lock()
+
+    def forward(self, positions: Values) -> Values:
+        with self._turn():
+            return np.array(self._kinematics.forward(positions))
+
+    def inverse(self, start: Values, pose: Values, *, with_orientation: bool) -> Values:
+        with self._turn():
+            return np.array(self._kinematics.inverse(start, pose, with_orientation=with_orientation))
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """With one lock, the solver would take it again before the tick woke."""
+        with self._next_in_line:
+            if not self._in_use.acquire(timeout=_LONGEST_CALL_S):
+                raise BusError("bad_output", f"the driver's kinematics have not returned in {_LONGEST_CALL_S:g} s")
+        try:
+            yield
+        finally:
+            self._in_use.release()
 
 
 @contextmanager

@@ -5,7 +5,7 @@ The node judges freshness by the wall clock, so topics are stamped as they are s
 """
 
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, wait
 from typing import Any
 
@@ -55,6 +55,9 @@ class LockstepNodes(Nodes):
             if self.latch.stop:
                 break
         return super().answers()
+
+    def aside(self, work: Callable[[], None]) -> None:
+        work()
 
     def _call(
         self, bus: Client, call: PlannedCall, previous: Future[Chunk] | None, own_cameras: Collection[str]

@@ -7,6 +7,7 @@ import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from nori_bus.client.inputs import to_state
@@ -16,7 +17,7 @@ from nori_bus.robot.control.limits import named
 from nori_bus.robot.control.source import Glitch
 from nori_bus.robot.control.watchdog import Watchdog, place
 from nori_bus.robot.driver import Driver, Reading, space_of
-from nori_bus.robot.kinematics import pose_state
+from nori_bus.robot.kinematics import Kinematics, SharedKinematics, pose_state
 
 _TIMEOUT_S = 1.0
 _SIMULATOR_TIMEOUT_S = 5.0  # a step may render, or compile
@@ -32,6 +33,11 @@ class Hardware:
         self.reading, self.sensed_s = Reading(state={}), -math.inf  # the last good one, and when it was asked for
         self._given_timeout_s = timeout_s
         self._targets: dict[str, float] = {}
+
+    @cached_property
+    def kinematics(self) -> Kinematics | None:
+        """Once the driver is connected."""
+        return SharedKinematics(self.driver.kinematics) if self.driver.kinematics else None
 
     @property
     def _timeout_s(self) -> float:
@@ -59,7 +65,7 @@ class Hardware:
         given = self._call("observe", self._timeout_s)
         try:
             state = {name: float(value) for name, value in given.state.items()}
-            state = state | pose_state(kinematics, state) if (kinematics := self.driver.kinematics) else state
+            state = state | pose_state(self.kinematics, state) if self.kinematics else state
             images, depths, captured_s = dict(given.images), dict(given.depths), dict(given.captured_s)
             reading: Reading = replace(given, state=state, images=images, depths=depths, captured_s=captured_s)
             age_s = 0.0 if reading.state_captured_s is None else self.clock() - reading.state_captured_s

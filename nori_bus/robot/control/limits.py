@@ -142,8 +142,9 @@ class Limits:
         """Each angle within half a turn of the middle of its range."""
         if not self.turn.any():
             return values
-        turns = np.round((values - self.middle) / np.where(self.turn > 0, self.turn, math.inf))
-        return np.where(self.turn > 0, values - turns * self.turn, values)
+        with np.errstate(invalid="ignore"):  # the guard names a value that is not finite
+            turns = np.round((values - self.middle) / np.where(self.turn > 0, self.turn, math.inf))
+            return np.where(self.turn > 0, values - turns * self.turn, values)
 
     def inside(self, values: Values) -> Values:
         """The nearest that is within the limits. Values that make no rotation become NaN."""

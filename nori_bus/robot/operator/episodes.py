@@ -250,14 +250,14 @@ class Episodes:
         """Whether it got there. A stop or a fault ends the move. Joints that take deltas are not moved."""
         limits, settling_s, before = self._loop.limits, math.inf, self._loop.command
         source, distance, pose = PoseSource(pose, limits), limits.space.distance, limits.inside(pose)
-        if limits.is_delta.any():
-            log.warning("%s take deltas, so they stay where they are", self._names(limits.is_delta))
+        if (stays := limits.is_delta & limits.is_smooth).any():
+            log.warning("joints that take deltas stay where they are: %s", self._names(stays))
         while (tick := self._loop.follow(source)).motion != "stopped":
             if self._keys() or (self._takeover and self._takeover.is_pressed_now):
                 self._latch.stop_here("a key was pressed")
             elif (command := self._loop.command) is not None and tick.motion == "returning":
                 # The command stands still at the pose, and also at a limit that is in its way.
-                is_moving, before = before is None or (distance(command, before) > 1e-9).any(), command
+                is_moving, before = before is None or (distance(command, before) > 1e-6).any(), command
                 settling_s = math.inf if is_moving else min(settling_s, tick.now_s)
                 is_near = distance(limits.measure(tick.reading.state), pose) <= limits.tolerance
                 is_off = (limits.is_smooth & np.isfinite(pose) & ~is_near) | (distance(command, source.pose) > 1e-6)

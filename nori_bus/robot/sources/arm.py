@@ -1,8 +1,8 @@
 """One arm's share of a policy, which is a session on the node: its answers are calibrated, checked, then played."""
 
 import math
-from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from typing import NamedTuple
 
 import numpy as np
@@ -14,32 +14,35 @@ from nori_bus.robot.control.limits import Limits, Values, named
 from nori_bus.robot.control.report import Report
 from nori_bus.robot.control.source import Fault
 from nori_bus.robot.control.tick import Arrival, Event, EventKind, PlannedCall, Played, Tick
+from nori_bus.robot.sources.history import History
 from nori_bus.robot.sources.player import Playback, Player, QueuedChunk, capture_times_s
-from nori_bus.robot.sources.translation import Translation, translate
+from nori_bus.robot.sources.translation import Translation, is_heavy, translate
 from nori_bus.robot.sources.versions import Pin, describe_change
 from nori_bus.wire.messages import Chunk
 
 MAX_REJECTIONS = 3  # in a row
 _RETRY_AFTER_S = 0.1
 _PASSING_CODES = ("cancelled", "stopped")  # the latch, not a refusal, says whether we are stopped
-_EPSILON_S = 1e-6
 
 
-class _Moment(NamedTuple):
-    """The robot at a tick, before it was sent anything."""
+class _Received(NamedTuple):
+    """A chunk that is not yet queued. Its call is still the pending one."""
 
-    now_s: float
-    captured_s: float
-    state: Mapping[str, float]
-    command: Values
+    call: PlannedCall
+    chunk: Chunk
+    state: Mapping[str, float]  # that the model saw
+    translation: Future[Translation]
 
 
 class ArmSource:
-    def __init__(self, arm: Arm, playback: Playback, report: Report, pin: Pin) -> None:
+    def __init__(
+        self, arm: Arm, playback: Playback, report: Report, pin: Pin, aside: Callable[[Callable[[], None]], None]
+    ) -> None:
+        """`aside` does work on another thread."""
         self.settings, self.name, self.task = arm, arm.name, arm.task
         self.player = Player(playback)
-        self._playback, self._report, self._pin = playback, report, pin
-        self._moments: deque[_Moment] = deque()  # those that an answer may be from
+        self._playback, self._report, self._pin, self._aside = playback, report, pin, aside
+        self._history = History(playback.max_age_s)
         self.forget_outage()
         self.restart()
 
@@ -55,7 +58,8 @@ class ArmSource:
     def restart(self) -> None:
         """Forget the queue, the answer in flight and, with the next call, the node's memory of us."""
         self.player.clear()
-        self._moments.clear()
+        self._history.clear()
+        self._received: _Received | None = None
         self.is_approaching = self._is_executing = self._has_played = False
         self._needs_reset = True
         self._rejections = 0
@@ -73,9 +77,7 @@ class ArmSource:
 
     def advance(self, tick: Tick, command: Values, elapsed_s: float) -> None:
         now_s = tick.now_s
-        self._moments.append(_Moment(now_s, tick.state_captured_s, tick.reading.state, command))
-        while self._moments[0].now_s < now_s - self._playback.max_age_s:
-            self._moments.popleft()
+        self._history.add(tick, command)
         self.player.advance(now_s, elapsed_s if self._is_executing else 0.0)
         if self.outage:
             self._check_wait(now_s, self._playback.resume_within_s, self.outage)
@@ -109,15 +111,32 @@ class ArmSource:
             self._pin.version,
         )
 
-    def receive(self, call: PlannedCall, answer: Chunk | BusError, command: Values, tick: Tick) -> None:
+    def receive(self, call: PlannedCall, answer: Chunk | BusError, tick: Tick) -> None:
         if call is not self.player.pending:
             return self.note_answer() if isinstance(answer, Chunk) else None
-        self.player.pending = None
+        if isinstance(answer, BusError):
+            self.player.pending = None
+            return self._fail(answer, tick)
+        if not self.binding.fits(answer.meta):
+            raise Fault(describe_change(self.binding.meta, answer.meta), needs_resume=True)
+        self._needs_reset, self._pin.version = False, answer.version
+        self._report.chunks += 1
+        self._report.latency_ms.append((tick.now_s - call.asked_s) * 1e3)
+        state = self._history.state_at(capture_times_s(answer, call.asked_s)[0])
+        self._received = _Received(call, answer, state, self._translating(answer, state))
+
+    def take_translated(self, command: Values, tick: Tick) -> None:
+        """Queue the chunk that was received, once it is translated. Most are in the same tick."""
+        if (received := self._received) is None:
+            return
+        is_done = received.translation.done()
+        if not is_done and tick.now_s - received.call.asked_s < received.call.timeout_s:
+            return
+        self._received = self.player.pending = None
         try:
-            if isinstance(answer, BusError):
-                raise answer
-            self._needs_reset = False
-            self._take(call, answer, command[self.binding.columns], tick)
+            if not is_done:
+                raise BusError("timeout", "a chunk expired while it was turned into joint targets")
+            self._take(received, command[self.binding.columns], tick)
         except BusError as error:
             self._fail(error, tick)
 
@@ -152,20 +171,33 @@ class ArmSource:
     def _gap(self, target: Values, command: Values) -> Values:
         return np.where(self._limits.is_arm, self._limits.space.distance(target, command), 0.0)
 
-    def _take(self, call: PlannedCall, chunk: Chunk, command: Values, tick: Tick) -> None:
-        if not self.binding.fits(chunk.meta):
-            raise Fault(describe_change(self.binding.meta, chunk.meta), needs_resume=True)
-        self._pin.version = chunk.version
-        self._report.chunks += 1
-        self._report.latency_ms.append((tick.now_s - call.asked_s) * 1e3)
+    def _translating(self, chunk: Chunk, state: Mapping[str, float]) -> Future[Translation]:
+        future: Future[Translation] = Future()
+        binding, limits = self.binding, self._limits
+
+        def work() -> None:
+            try:
+                future.set_result(translate(chunk.actions, state, binding, limits, self._playback.speed))
+            except Exception as error:
+                future.set_exception(error)
+
+        if is_heavy(binding, limits):
+            self._aside(work)
+        else:
+            work()
+        return future
+
+    def _take(self, received: _Received, command: Values, tick: Tick) -> None:
+        call, chunk, state, translation = received
         sensed_s, observed_s = capture_times_s(chunk, call.asked_s)
-        state = self._state_at(sensed_s)
-        calibrated, verdict, start = self.check(chunk, state)
+        calibrated, verdict, start = translation.result()
         tick.arrivals.append(Arrival(self.name, chunk, self._limits.joints, calibrated, verdict))
         if doubt := self.doubt(chunk, state):
             self._note(tick, "warning", doubt)
         if verdict.actions is None:
             return self._reject(f"a chunk was {verdict}", tick)
+        if leapt := self._history.leapt_at(sensed_s, self._limits, ~np.isnan(start) & ~self._limits.is_delta):
+            return self._reject(f"a chunk was rejected: its deltas start from a reading of {leapt} that leapt", tick)
         if (age_s := tick.now_s - observed_s) >= self._playback.max_age_s:
             raise BusError("timeout", f"a chunk came {age_s:.2f} s after its observation")
         if verdict.violations:
@@ -180,17 +212,12 @@ class ArmSource:
         for warning in filter(None, (self.player.why_overlap_fails(chunk), *chunk.warnings)):
             self._note(tick, "warning", printable(warning))
 
-    def _state_at(self, sensed_s: float) -> Mapping[str, float]:
-        seen = (moment for moment in reversed(self._moments) if moment.captured_s <= sensed_s + _EPSILON_S)
-        return next(seen, self._moments[0]).state
-
     def _from_command(self, rows: Values, start: Values, sensed_s: float) -> tuple[Values, Values]:
         """A joint that takes deltas counts from its command at the observation: what was sent since is not repeated."""
         is_delta, space = self._limits.is_delta, self._limits.space
         if not is_delta.any():
             return rows, start
-        moment = next((moment for moment in self._moments if moment.now_s >= sensed_s - _EPSILON_S), self._moments[-1])
-        command = moment.command[self.binding.columns]
+        command = self._history.command_at(sensed_s)[self.binding.columns]
         shifted = space.moved(command, space.way(start, rows))
         return np.where(is_delta, shifted, rows), np.where(is_delta, command, start)
 

@@ -1,6 +1,7 @@
 """The robot's nodes: one is in use, and the others stand by. Nothing that a tick calls here waits."""
 
 import logging
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -88,6 +89,10 @@ class Nodes:
     def off_tick(self, work: Callable[[], None]) -> None:
         """Do it soon, in order, on the thread that publishes."""
         self._publisher.submit(work)
+
+    def aside(self, work: Callable[[], None]) -> None:
+        """Do it soon, on a thread of its own. It may run the driver's code, so no exit waits for it."""
+        self.off_tick(threading.Thread(target=work, name="nori-bus-translate", daemon=True).start)
 
     def send(self, call: PlannedCall, own_cameras: Collection[str] = ()) -> None:
         """On the thread that publishes."""

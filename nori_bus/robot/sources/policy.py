@@ -34,7 +34,7 @@ class PolicySource(ActionSource):
     ) -> None:
         self.nodes, self.playback, self.report = nodes, playback, report
         self._pin = Pin()
-        self.arms = {arm.name: ArmSource(arm, playback, report, self._pin) for arm in arms}
+        self.arms = {arm.name: ArmSource(arm, playback, report, self._pin, nodes.aside) for arm in arms}
         self.answers: Answers = {}  # kept until they are taken, so that a glitch loses none
         self.trial_calls: list[PlannedCall] = []  # they leave with the next tick, and their chunks are not played
         self.cameras, self._body, self._limits = cameras, body, limits
@@ -119,9 +119,11 @@ class PolicySource(ActionSource):
         for call, answer in answers.items():
             arm = self.arms[call.session]
             if call is not arm.player.pending or not self._follow_change(arm, call, answer):
-                arm.receive(call, answer, command, tick)
-        for arm in () if meta else self.arms.values():
-            arm.miss_node(tick)
+                arm.receive(call, answer, tick)
+        for arm in self.arms.values():
+            arm.take_translated(command, tick)
+            if not meta:
+                arm.miss_node(tick)
 
     def _follow_change(self, arm: ArmSource, call: PlannedCall, answer: Chunk | BusError) -> bool:
         """Whether the answer told of another contract, and so has nothing to play."""

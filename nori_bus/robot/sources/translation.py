@@ -54,6 +54,11 @@ def translate(
     return Translation(calibrated, Verdict(None if is_rejected else verdict.actions, found + verdict.violations), start)
 
 
+def is_heavy(binding: Binding, limits: Limits) -> bool:
+    """Whether `translate` goes row by row, which takes too long for a tick."""
+    return bool(binding.gives_poses or limits.space.groups or (limits.workspace and binding.kinematics))
+
+
 def _as_joints(
     rows: Values, start: Values, state: Mapping[str, float], binding: Binding, limits: Limits
 ) -> tuple[Values, Values, list[Violation]]:

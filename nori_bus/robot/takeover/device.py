@@ -97,7 +97,9 @@ class Device:
             if not math.isfinite(values[column]):
                 raise BusError("bad_input", f"it gave {given.get(name, 'nothing')} for {name}")
         before, self.sample = self.sample, Sample(values, asked_s)
-        is_apart = before is None or (np.abs(values - before.values) > self._limits.tolerance)[self._limits.is_arm].any()
+        is_apart = (
+            before is None or (np.abs(values - before.values) > self._limits.tolerance)[self._limits.is_arm].any()
+        )
         self._is_steady = not is_apart
         return values
 

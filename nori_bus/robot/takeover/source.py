@@ -160,5 +160,5 @@ class Takeover(ActionSource):
         limits, drives = self._limits, self._device.drives
         share = APPROACH_SPEED * np.clip(np.where(drives, speeds, 0.0), -1, 1)
         moved = limits.space.moved(command, share * np.where(drives, limits.max_speed, 0.0) * elapsed_s)
-        velocities = share * np.where(drives, np.where(share < 0, -limits.low, limits.high), 0.0)
+        velocities = share * np.where(drives & limits.is_velocity, np.where(share < 0, -limits.low, limits.high), 0.0)
         return np.where(limits.is_velocity, velocities, moved)
