@@ -39,7 +39,7 @@ class FlightRecorder:
         self._kept_bytes = 0
         self._room_for_saves = threading.Semaphore(_MAX_UNWRITTEN_SAVES)
         self._writer = ThreadPoolExecutor(1, "nori-bus-flight-writer")
-        self._is_closing = False
+        self._asked = 0  # saves, and the close: only the newest save has time to give way to the tick
 
     def __call__(self, tick: Tick) -> None:
         for message in self._messages.of(tick):
@@ -49,16 +49,17 @@ class FlightRecorder:
         while self._kept and (self._kept[0].captured_s < oldest_s or self._kept_bytes > MAX_KEPT_BYTES):
             self._kept_bytes -= rough_bytes(self._kept.popleft())
         if tick.save and self._room_for_saves.acquire(blocking=False):
-            self._writer.submit(self._save, list(self._kept), tick.save)
+            self._asked += 1
+            self._writer.submit(self._save, list(self._kept), tick.save, self._asked)
         elif tick.save:
             log.warning("this flight record is not saved: the disk is still writing earlier ones")
 
     def close(self) -> None:
         """Waits for the saves that were asked for."""
-        self._is_closing = True
+        self._asked += 1
         self._writer.shutdown()
 
-    def _save(self, messages: Sequence[Message], reason: str) -> None:
+    def _save(self, messages: Sequence[Message], reason: str, asked: int) -> None:
         stem = f"{self._robot}-{time.strftime('%Y%m%d-%H%M%S')}"
         paths = (self._folder / f"{stem}{f'_{number}' if number > 1 else ''}.mcap" for number in count(1))
         try:
@@ -67,7 +68,7 @@ class FlightRecorder:
                 yielder = Yielder()
                 for message in messages:
                     writer.write(message)
-                    if not self._is_closing:
+                    if asked == self._asked:
                         yielder.give_way()
             self.paths.append(path)
             log.info("saved the flight record %s", printable(str(path)))

@@ -53,6 +53,23 @@ def test_saves_in_one_second_get_files_of_their_own(tmp_path):
     assert [elbows(path) for path in sorted(paths)] == [[0], [0, 1], [0, 1, 2]]
 
 
+def test_a_save_gives_way_to_the_tick_until_an_exit_waits_for_it(tmp_path, monkeypatch):
+    recorder, pauses, has_paused, is_closing = (
+        FlightRecorder(tmp_path, "arm1"),
+        [],
+        threading.Event(),
+        threading.Event(),
+    )
+    monkeypatch.setattr(flight.Yielder, "give_way", lambda _: (pauses.append(1), has_paused.set(), is_closing.wait(60)))
+    shutdown = recorder._writer.shutdown
+    monkeypatch.setattr(recorder._writer, "shutdown", lambda: (is_closing.set(), shutdown()))
+    for now_s in range(10):
+        recorder(tick(now_s, "a key" * (now_s == 9)))
+    assert has_paused.wait(60)
+    recorder.close()
+    assert (len(pauses), elbows(recorder.paths[0])) == (1, [*range(10)])
+
+
 def test_its_memory_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(flight, "MAX_KEPT_BYTES", 200_000)
     image = Image.of(solid(height=100, width=100), "raw")
