@@ -89,6 +89,17 @@ def test_a_limited_key_calls_and_sees_only_its_policies_and_only_an_admin_swaps(
             swap()
 
 
+def test_a_limited_key_hears_nothing_of_a_robots_calls_to_another_policy(lab):
+    keys = lab.folder / "planner-keys"
+    run("keys", "add", lab.rig.keys.path, "planner", "--role=service", "--robot=seen", "--policy=place", "--out", keys)
+    robot = lab.client("seen")
+    with Client(lab.node.address, keys) as planner, planner.subscribe("seen/calls", depth=8, timeout_s=60) as calls:
+        act(robot)
+        assert [(each.calls, each.policy) for each in planner.stats(60).robots if each.robot == "seen"] == [(1, "")]
+        act(robot, policy="place", depths={"wrist": np.ones((2, 2), np.uint16)})
+        assert calls.get(60).call.policy == "place"
+
+
 def test_one_stop_holds_for_every_policy(lab):
     bus = lab.client("held")
     lab.admin.stop("held", timeout_s=0.3)

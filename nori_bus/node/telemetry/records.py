@@ -22,30 +22,31 @@ class CallRecords:
         self._exchange = exchange
         self._sender = secrets.token_hex(8)
         self._last_seq: dict[str, int] = {}
-        self._held: deque[Message] = deque()
+        self._held: deque[tuple[Message, str]] = deque()  # each with the live policy that it is about
 
     @property
     def next_due_s(self) -> float:
-        return self._held[0].captured_s + _REPLY_HEAD_START_S if self._held else math.inf
+        return self._held[0][0].captured_s + _REPLY_HEAD_START_S if self._held else math.inf
 
     def add(self, version: Version, call: OpenCall, answer: Chunk | Result | Failure, now_s: float) -> None:
         if self._exchange.is_read(topic := f"{call.session.robot}/calls"):
-            self._hold(topic, now_s, call=_record(version, call, answer))
+            self._hold(topic, version.name, now_s, call=_record(version, call, answer))
 
     def add_shadows(self, robot: str, data: dict[str, Any], now_s: float) -> None:
         if self._exchange.is_read(topic := f"{robot}/shadow"):
-            self._hold(topic, now_s, data=data)
+            self._hold(topic, data["shadow_of"], now_s, data=data)
 
-    def _hold(self, topic: str, now_s: float, **content: Any) -> None:
+    def _hold(self, topic: str, policy: str, now_s: float, **content: Any) -> None:
         if topic not in self._last_seq and len(self._last_seq) >= MAX_ROBOTS:
             self._sender, self._last_seq = secrets.token_hex(8), {}  # a new sender may count from 1 again
         seq = self._last_seq[topic] = self._last_seq.get(topic, 0) + 1
-        self._held.append(Message(topic=topic, sender=self._sender, seq=seq, captured_s=now_s, offset_s=0.0, **content))
+        message = Message(topic=topic, sender=self._sender, seq=seq, captured_s=now_s, offset_s=0.0, **content)
+        self._held.append((message, policy))
 
     def release(self, now_s: float) -> None:
         while self._held and self.next_due_s <= now_s:
-            message = self._held.popleft()
-            self._exchange.publish(message, codec.size_bytes(codec.encode(message)))
+            message, policy = self._held.popleft()
+            self._exchange.publish(message, codec.size_bytes(codec.encode(message)), policy)
 
 
 def _record(version: Version, call: OpenCall, answer: Chunk | Result | Failure) -> CallRecord:

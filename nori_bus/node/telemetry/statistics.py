@@ -4,6 +4,7 @@ from collections import Counter
 from contextlib import suppress
 
 import psutil
+from msgspec.structs import replace
 
 from nori_bus.keys.access import Identity
 from nori_bus.node.orders import Delivery
@@ -14,7 +15,7 @@ from nori_bus.node.policies.shadows import Shadows
 from nori_bus.node.policies.version import Version
 from nori_bus.node.telemetry.meter import Meter
 from nori_bus.wire.messages import Statistics
-from nori_bus.wire.statistics import PolicyStatistics, VersionStatistics
+from nori_bus.wire.statistics import PolicyStatistics, RobotStatistics, VersionStatistics
 
 
 def statistics(
@@ -30,7 +31,9 @@ def statistics(
         queued=len(calls) - running,
         running=running,
         robots=[
-            orders.with_own_word(meter.report(robot, open_calls[robot], orders.book.orders(robot), now_s))
+            _as_seen_by(
+                reader, orders.with_own_word(meter.report(robot, open_calls[robot], orders.book.orders(robot), now_s))
+            )
             for robot in sorted({*meter.robots, *open_calls, *orders.book.stopped_robots})
             if reader.may("read", robot)
         ],
@@ -41,6 +44,10 @@ def statistics(
             if reader.may_call(policy.current.settings.shadow_of or policy.name)
         ],
     )
+
+
+def _as_seen_by(reader: Identity, robot: RobotStatistics) -> RobotStatistics:
+    return robot if reader.may_call(robot.policy) else replace(robot, policy="", version=0)
 
 
 def _of_policy(policy: Policy, router: Router, shadows: Shadows) -> PolicyStatistics:

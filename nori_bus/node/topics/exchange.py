@@ -54,9 +54,12 @@ class Exchange:
     def is_read(self, topic: str) -> bool:
         return any(self._wants(peer, subscriber, topic) for peer, subscriber in self._subscribers.items())
 
-    def publish(self, message: Message, size_bytes: int) -> None:
+    def publish(self, message: Message, size_bytes: int, policy: str = "") -> None:
+        """A message about a `policy` goes only to keys that may call that."""
         for peer, subscriber in list(self._subscribers.items()):
-            if self._wants(peer, subscriber, message.topic) and (part := _understood(message, subscriber.understands)):
+            if not (self._wants(peer, subscriber, message.topic) and self._may_call(peer, policy)):
+                continue
+            if part := _understood(message, subscriber.understands):
                 subscriber.outbox.put(part, size_bytes)
                 self._flush(peer, subscriber)
 
@@ -76,6 +79,9 @@ class Exchange:
     def _may_read(self, peer: Peer, topic: str) -> bool:
         identity = self._transport.identity(peer)
         return identity is not None and identity.may("read", topics.robot_of(topic))
+
+    def _may_call(self, peer: Peer, policy: str) -> bool:
+        return not policy or ((identity := self._transport.identity(peer)) is not None and identity.may_call(policy))
 
     def _flush(self, peer: Peer, subscriber: _Subscriber) -> None:
         for message in subscriber.outbox.take():
