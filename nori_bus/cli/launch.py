@@ -35,6 +35,8 @@ def launch(file: Path, check: bool) -> None:
         os.environ["NORI_BUS_LOG_FORMAT"] = "json"  # for the children
     try:
         processes = read_launch_file(file, cli, imports_plugins=check)
+        for process in processes if check else ():
+            _check_policies_file(process)
     except BadFile as error:
         for line in error.lines:
             if logs_json():
@@ -50,6 +52,20 @@ def launch(file: Path, check: bool) -> None:
     from nori_bus.launch.running import run
 
     sys.exit(0 if run(processes, as_json=logs_json()) else 1)
+
+
+def _check_policies_file(process: "Process") -> None:
+    from nori_bus.launch.commands import NODE
+    from nori_bus.launch.flags import as_the_child_will_be
+    from nori_bus.launch.reading import Reader
+    from nori_bus.node.policies.file import read_policies_file
+    from nori_bus.node.policies.settings import PolicySettings
+
+    command = process.command
+    if not isinstance(command, tuple) and command.words == NODE and (path := command.parsed["policies"]):
+        with as_the_child_will_be(Reader(process.folder, process.env)):
+            sys.path.append(str(process.folder))  # as in a worker, a module:Class may be in the node's folder
+            read_policies_file(process.folder / path, PolicySettings(kind=""), imports_adapters=True)
 
 
 def _show(processes: "list[Process]") -> None:

@@ -28,7 +28,7 @@ def check_plugin(invocation: Invocation, flags: YamlValue, reader: Reader, *, im
             with as_the_child_will_be(reader):
                 (_check_adapter if invocation.words == NODE else _check_driver)(invocation)
         except BusError as error:
-            raise _culprit(error, given.get("set"), flags).problem(error.message) from None
+            raise culprit(error, given.get("set"), flags).problem(error.message) from None
 
 
 def _check_adapter(invocation: Invocation) -> None:
@@ -48,8 +48,9 @@ def _check_driver(invocation: Invocation) -> None:
     build_driver(parsed["driver"] or "lerobot", parsed["settings"], parsed["flags"])
 
 
-def _culprit(error: BusError, settings: YamlValue | None, flags: YamlValue) -> YamlValue:
+def culprit(error: BusError, settings: YamlValue | None, otherwise: YamlValue) -> YamlValue:
+    """The setting that the error is about."""
     for name, value in settings.entries().items() if settings and isinstance(settings.content, dict) else ():
         if error.message.startswith((f"there is no setting {name};", f"{name}=")):
             return value
-    return flags
+    return otherwise

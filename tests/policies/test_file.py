@@ -1,6 +1,7 @@
 """The policies file, and what --watch makes of changes."""
 
 import codecs
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -95,3 +96,23 @@ def test_watch_tells_of_a_checkpoint_once_and_only_when_it_is_whole(tmp_path):
     assert looks() == [None, ["a"], None]
     (tmp_path / "policy.json").write_text("{}")
     assert looks() == [None, ["a"], None]
+
+
+def test_launch_check_reads_the_policies_file_as_the_node_will(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    (tmp_path / "lab").mkdir()
+    (tmp_path / "lab/beside.py").write_text(
+        "import nori_bus\nclass Mine(nori_bus.Adapter):\n def __init__(self, gain: int): ..."
+    )
+    (launch := tmp_path / "launch.yaml").write_text(
+        "version: 1\nprocesses: {node: {run: node, env: {GAIN: 2}, flags: {policies: lab/policies.yaml}}}"
+    )
+
+    def check(policy, status):
+        (tmp_path / "lab/policies.yaml").write_text(f"version: 1\npolicies:\n  pick: {policy}")
+        return run("launch", launch, "--check", status=status).stderr
+
+    assert "policies.yaml" in run("launch", launch, "--check", status=1).stderr
+    assert check("{kind: 'beside:Mine', set: {gain: $GAIN}}", 0) == ""
+    assert "did you mean kind" in check("{knid: fake}", 1)
+    assert "policies.yaml:3:37: policies.pick.set.gian" in check("{kind: 'beside:Mine', set: {gian: 1}}", 1)

@@ -6,11 +6,14 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from nori_bus.errors import listing, suggestion
+from nori_bus.errors import BusError, listing, suggestion
 from nori_bus.files.document import YamlValue, read_yaml
+from nori_bus.launch.flags import as_the_child_will_be
+from nori_bus.launch.plugins import culprit
 from nori_bus.launch.reading import VARIABLE_NAME, Reader
 from nori_bus.node.policies.settings import Lineup, PolicySettings
 from nori_bus.plugins import ADAPTERS
+from nori_bus.policy.loading import check_settings
 from nori_bus.process.flags import SECONDS
 from nori_bus.wire.topics import check_name
 
@@ -21,8 +24,8 @@ _LIMITS = ("max-age-s", "max-skew-s", "hang-after-s")
 _POLICY_KEYS = ("kind", "model", "set", "camera", "shadow-of", "env", *_LIMITS)
 
 
-def read_policies_file(path: Path, defaults: PolicySettings) -> Lineup:
-    """`defaults` holds the limits that a policy does not give. No adapter is imported."""
+def read_policies_file(path: Path, defaults: PolicySettings, *, imports_adapters: bool = False) -> Lineup:
+    """`defaults` holds the limits that a policy does not give. `imports_adapters` checks their settings too."""
     reader = Reader(path.absolute().parent, os.environ)
     with reader.checking(path):
         document = read_yaml(path)
@@ -36,6 +39,8 @@ def read_policies_file(path: Path, defaults: PolicySettings) -> Lineup:
                 given[check_name(name, "policy")] = reader.known(entry.entries(), _POLICY_KEYS)
         live = [name for name in listed if "shadow-of" not in given.get(name, ())]
         policies = {name: _policy(listed[name], keys, live, reader, defaults) for name, keys in given.items()}
+        for name in policies if imports_adapters and not reader.problems else ():
+            _check_adapter(policies[name], listed[name], given[name].get("set"), reader)
         if "default" not in top and len(live) != 1:
             raise document.problem(
                 f"say which policy a client gets if it names none: `default:`, one of {listing(live)}"
@@ -79,6 +84,14 @@ def _with(settings: PolicySettings, key: str, value: YamlValue, live: list[str],
             return replace(settings, max_age_s=reader.convert(value, SECONDS), link_allowance_s=0.0)
         case _:
             return replace(settings, **{key.replace("-", "_"): reader.convert(value, SECONDS)})
+
+
+def _check_adapter(settings: PolicySettings, entry: YamlValue, given: YamlValue | None, reader: Reader) -> None:
+    try:
+        with as_the_child_will_be(replace(reader, variables=settings.env)):
+            check_settings(settings.kind, settings.adapter_settings)
+    except BusError as error:
+        reader.note(culprit(error, given, entry).problem(error.message))
 
 
 def _live_name(value: YamlValue, live: list[str], reader: Reader) -> str:

@@ -167,7 +167,8 @@ def main() -> None:
     with suppress(OSError):
         load, _ = channel.receive()
         assert isinstance(load, notes.Load)
-        sys.path.append(str(Path.cwd()))  # a module:Class is found from the node's folder too
+        # A module:Class is found beside the policies file, or else in the node's folder.
+        sys.path += [str(Path(load.settings.folder).absolute()), str(Path.cwd())]
         os.chdir(load.settings.folder)
         child = _Child(channel, load)
         threading.Thread(target=child.keep_in_touch, daemon=True).start()
