@@ -35,6 +35,10 @@ class EarlyImage(Image):
         """Or will have them soon."""
         return self._decoding is not None
 
+    @property
+    def is_decoding(self) -> bool:
+        return (decoding := self._decoding) is not None and not decoding.done()
+
     def forget_pixels(self) -> None:
         decoding, self._decoding = self._decoding, None
         if decoding:

@@ -38,7 +38,7 @@ def named_error(error: BaseException, code: Code) -> BusError:
     """
     if isinstance(error, BusError):
         return BusError(error.code, error.message)  # type: ignore[arg-type]
-    text = f"{type(error).__name__}: {printable(str(error), 1000)}"
+    text = f"{type(error).__name__}: {printable(str(error), 1000)}".removesuffix(": ")
     out_of_memory = isinstance(error, MemoryError) or any(sign in text.lower() for sign in _OUT_OF_MEMORY_SIGNS)
     return BusError("out_of_memory" if out_of_memory else code, text)
 

@@ -38,6 +38,8 @@ def test_a_worker_that_cannot_come_back_is_tried_ever_more_slowly(lab):
     (lab.folder / "poison").touch()
     psutil.Process(lab.pids("pick")[1]).kill()
     eventually(lambda: lab.policy("pick").restarts >= 3, 60)
+    (change,) = lab.admin.reload()
+    assert change.outcome == "failed" and "does not serve" in change.error
     (lab.folder / "poison").unlink()
     assert eventually(lambda: value(lab.client()), 60) == 1
     assert [line.split()[-2] for line in lab.node.log if "started again" in line][:3] == ["0.25", "0.5", "1"]
@@ -55,3 +57,20 @@ def test_no_worker_outlives_its_node_even_one_that_hangs(lab, ending):
     getattr(lab.node.process, ending)()
     assert lab.node.process.wait(30) == (-9 if ending == "kill" else 0)
     eventually(lambda: all(map(has_ended, pids)))
+
+
+def test_a_killed_node_leaves_no_copy_of_a_model_and_no_process_that_a_model_started(lab, monkeypatch):
+    (temporary := lab.folder / "my tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
+    lab.save("pick", 1)
+    lab.declare(pick={})
+    lab.serve_as_process().save("pick", 2)
+    lab.admin.reload()
+    eventually(lambda: list(lab.pids("pick")) == [2])
+    lab.admin.rollback("pick")
+    child = act(lab.client(), "fork").info["child"]
+    assert list(temporary.glob("*/pick/weights.json")) and not has_ended(child)
+    descendants = [each.pid for each in psutil.Process(lab.node.process.pid).children(recursive=True)]
+    lab.node.process.kill()
+    eventually(lambda: all(map(has_ended, descendants)))
+    assert list(temporary.iterdir()) == []

@@ -185,18 +185,13 @@ def test_a_node_with_one_kind_reloads_too_even_after_it_failed_to_load(lab, monk
 
 
 @slow
-def test_watch_waits_for_the_writer_and_does_not_undo_a_rollback(lab, monkeypatch):
+def test_watch_waits_for_the_writer_and_does_not_undo_a_rollback(lab, monkeypatch, caplog):
     monkeypatch.setattr(watch, "STILL_FOR_S", 0.3)
-    verdicts, are_being_written = [], model_files.ModelFiles.are_being_written
-    monkeypatch.setattr(
-        model_files.ModelFiles,
-        "are_being_written",
-        lambda files: verdicts.append(are_being_written(files)) or verdicts[-1],
-    )
+    caplog.set_level("INFO", "nori_bus")
     lab.serve(pick=1, place=1, watches=True)
     with (lab.folder / "pick/weights.json").open("w") as weights:
         print('{"value": 2', end="", file=weights, flush=True)
-        eventually(lambda: verdicts.count(True) >= 2)
+        eventually(lambda: "weights.json open for writing" in caplog.text, 60)
         assert (lab.policy("pick").error, list(lab.pids("pick"))) == (None, [1])
         weights.write("5}")
     eventually(lambda: lab.policy("pick").version == 2, 60)

@@ -4,7 +4,6 @@ import ctypes
 import json
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -37,9 +36,7 @@ class Weighted(Adapter):
                 print("hanging", flush=True)
                 ctypes.PyDLL(None).sleep(3600)  # with the GIL
             case ["fork"]:
-                return self._answer(
-                    observation, child=subprocess.Popen([sys.executable, "-c", "input()"], stdin=-1).pid
-                )
+                return self._answer(observation, child=subprocess.Popen(["sleep", "600"]).pid)
             case ["unencodable"]:
                 return self._answer(observation, thing=object())
         if self._weights.get("fails"):

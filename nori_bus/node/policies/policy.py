@@ -58,7 +58,10 @@ class Policy:
         elif self.current.recipe == recipe and self.current.meta and not force:
             self._give_up("a later reload has replaced this one")
             self.failure = None
-            on_change(self._change("unchanged"))
+            if self.current.status != "ready" and (why := self.current.error):
+                on_change(self._change("failed", f"nothing has changed, and it does not serve: {why}"))
+            else:
+                on_change(self._change("unchanged"))
         else:
             version = Version(self.name, self.last_number + 1, recipe, self.sessions, self._host)
             self._bring_in(version, on_change, now_s, unload_first=unload_first)

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from nori_bus.errors import BusError
+from nori_bus.errors import BusError, printable
 from nori_bus.node.policies.settings import Lineup
 from nori_bus.node.policies.swaps import Plan
 from nori_bus.node.policies.version import Recipe
@@ -24,6 +24,7 @@ class Watch:
         self._outline = self._told_outline = _outline(first)
         self._outline_s = 0.0
         self._seen: dict[str, tuple[Recipe, float]] = {}  # and since when
+        self._waits_because: dict[str, str | None] = {}
 
     def look(self, plan: Plan, now_s: float) -> list[str] | None:
         """The policies to reload, or None if there is nothing to do yet."""
@@ -38,7 +39,11 @@ class Watch:
         whole = []
         for name, (recipe, since_s) in self._seen.items():
             if self._told.get(name) != recipe and now_s - since_s >= STILL_FOR_S:
-                if recipe.files and recipe.files.are_being_written():
+                why = recipe.files.why_unfinished() if recipe.files else None
+                if why and why != self._waits_because.get(name):  # it may be so for good
+                    log.info("--watch: %s has changed, and is not reloaded while %s", name, printable(why))
+                self._waits_because[name] = why
+                if why:
                     self._seen[name] = recipe, now_s
                 else:
                     whole.append(name)

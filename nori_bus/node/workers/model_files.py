@@ -20,6 +20,7 @@ import psutil
 
 from nori_bus.errors import BusError
 from nori_bus.node.policies.settings import PolicySettings
+from nori_bus.node.workers.cleanup import run_afterward
 from nori_bus.policy.identity import MAX_MODEL_FILES, model_files
 
 log = logging.getLogger(__name__)
@@ -63,15 +64,16 @@ class ModelFiles:
         now = self.at(self.path).stamps
         return next((file for file, stamp in self.stamps.items() if now.get(file) != stamp), None)
 
-    def are_being_written(self) -> bool:
-        if any(file.suffix in _UNFINISHED for file in self.stamps):
-            return True
+    def why_unfinished(self) -> str | None:
+        if file := next((file for file in self.stamps if file.suffix in _UNFINISHED), None):
+            return f"{file} is named as an unfinished file"
         ours = {os.path.realpath(file) for file in self.stamps}
         for process in psutil.process_iter():
             with suppress(psutil.Error, OSError):  # only Linux tells the mode
-                if any(file.path in ours and getattr(file, "mode", "r") != "r" for file in process.open_files()):
-                    return True
-        return False
+                for opened in process.open_files():
+                    if opened.path in ours and getattr(opened, "mode", "r") != "r":
+                        return f"process {process.pid} has {opened.path} open for writing"
+        return None
 
 
 class KeptModel:
@@ -98,7 +100,8 @@ class KeptModel:
     def as_first_loaded(self) -> Iterator[Path]:
         path = self.files.path
         if self._copy and ModelFiles.at(path) != self.files:
-            with tempfile.TemporaryDirectory(prefix="nori-bus-model-") as folder:
+            folder = tempfile.mkdtemp(prefix="nori-bus-model-")
+            with run_afterward("rm", "-rf", "--", folder):
                 with ZipFile(self._copy) as archive:
                     archive.extractall(folder)
                 yield Path(folder, path.name)

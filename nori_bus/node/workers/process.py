@@ -1,7 +1,7 @@
 """The adapter, in a process of its own, so that its imports, crashes and hangs reach nothing else.
 
-To the node's loop it is like a `ThreadWorker`. One thread starts the process, reads from it and buries it; another
-writes to it.
+To the node's loop it is like a `ThreadWorker`. One thread starts the process and reads from it, and another buries it.
+The loop sends a batch itself if that takes no wait. A third thread sends all else.
 """
 
 import logging
@@ -26,17 +26,21 @@ from nori_bus.node.policies.calls import Batch
 from nori_bus.node.policies.settings import PolicySettings
 from nori_bus.node.workers import channel as notes
 from nori_bus.node.workers.channel import Channel
+from nori_bus.node.workers.cleanup import run_afterward
 from nori_bus.node.workers.frame_slots import FrameSlots, new_file
 from nori_bus.node.workers.model_files import KeptModel
 from nori_bus.node.workers.threads import Broke, Failed, Finished, Report, Streamed, start_thread
 from nori_bus.policy.decoding import EarlyImage
 from nori_bus.policy.outputs import named_error
 from nori_bus.wire import codec
+from nori_bus.wire.depth import Depth
+from nori_bus.wire.images import Image
 from nori_bus.wire.messages import Chunk, Failure, Part, Result
 from nori_bus.wire.meta import Meta
 
 _CLOSE_WITHIN_S = 3.0
 _POLL_S = 0.2
+_MOST_PIXELS_ON_LOOP = 2**21  # about half a millisecond of copying
 _numbers = count(1)
 
 
@@ -64,6 +68,7 @@ class ProcessWorker:
         self.has_ended = threading.Event()
         self._name, self._settings, self._model, self._known, self._report = name, settings, model, known, report
         self._outbox: SimpleQueue[notes.Note | None] = SimpleQueue()
+        self._channel: Channel | None = None
         self._running: dict[int, Batch] = {}
         self._progress_s = -math.inf
         self._is_loaded = self._takes_pixels = False
@@ -83,7 +88,9 @@ class ProcessWorker:
     def run(self, batch: Batch) -> None:
         self._running[number := next(_numbers)] = batch
         deadlines_s = [call.deadline_s for call in batch.calls]
-        self._outbox.put(notes.Run(number, deadlines_s, [self._number_of(call.memory) for call in batch.calls]))
+        run = notes.Run(number, deadlines_s, [self._number_of(call.memory) for call in batch.calls])
+        if not self._send_now(run, batch):
+            self._outbox.put(run)
 
     def close(self) -> None:
         """It does not wait: see `has_ended`."""
@@ -91,6 +98,17 @@ class ProcessWorker:
         self._outbox.put(None)
 
     unload = close
+
+    def _send_now(self, run: notes.Run, batch: Batch) -> bool:
+        channel = self._channel
+        if not channel or not self._outbox.empty() or not _is_quick_to_send(batch):
+            return False
+        with suppress(OSError):  # the process has gone, and its reader is about to say so
+            if not channel.send_now(*self._with_inputs(run, batch)):
+                return False
+            if channel.has_unsent:
+                self._outbox.put(notes.Flush())
+        return True
 
     def _number_of(self, memory: dict[str, Any]) -> int:
         if "worker" not in memory or memory["worker"].outbox is not self._outbox:
@@ -109,7 +127,7 @@ class ProcessWorker:
             why = named_error(error, "load_failed")
             self._report(Broke(why) if self._is_loaded else Failed(why))
         finally:
-            self.pid = None
+            self.pid = self._channel = None
             self._running.clear()
             self.has_ended.set()
 
@@ -126,7 +144,8 @@ class ProcessWorker:
                 env={**os.environ, **self._settings.env},
                 start_new_session=True,  # Ctrl-C is for the node; and what the model starts can be ended with it
             )
-        self.pid = process.pid
+        stack.enter_context(run_afterward("kill", "-s", "KILL", "--", f"-{process.pid}"))
+        self.pid, self._channel = process.pid, channel
         writer = start_thread(lambda: self._write(channel, load))
         undertaker = start_thread(lambda: self._bury(process, ours))
         try:
@@ -153,19 +172,22 @@ class ProcessWorker:
         with suppress(OSError):
             channel.send(load)
             while note := self._outbox.get():
-                channel.send(note, self._inputs(note) if isinstance(note, notes.Run) else ())
+                if isinstance(note, notes.Run):
+                    channel.send(*self._with_inputs(note, self._running[note.batch]))
+                else:
+                    channel.send(note)
             channel.socket.shutdown(socket.SHUT_WR)
 
-    def _inputs(self, run: notes.Run) -> list[list[codec.Frame]]:
-        requests = [call.request for call in self._running[run.batch].calls]
-        messages = list(map(codec.encode, requests))
+    def _with_inputs(self, run: notes.Run, batch: Batch) -> tuple[notes.Run, list[list[codec.Frame]]]:
+        requests = [call.request for call in batch.calls]
+        messages, decoded = list(map(codec.encode, requests)), []
         for at, request in enumerate(requests if self._takes_pixels else ()):
             for camera, image in request.images.items() if isinstance(request.images, dict) else ():
                 if isinstance(image, EarlyImage) and image.has_pixels:
                     with suppress(BusError):  # the worker will say what is wrong with it
                         messages.append([image.to_rgb().reshape(-1).data])
-                        run.decoded.append((at, camera))
-        return messages
+                        decoded.append((at, camera))
+        return notes.Run(run.batch, run.deadlines_s, run.memories, decoded), messages
 
     def _bury(self, process: "subprocess.Popen[bytes]", ours: socket.socket) -> None:
         """A child of the model's may hold the channel open, so its closing is not the only sign of death."""
@@ -200,6 +222,15 @@ class ProcessWorker:
                 self._report(loaded)
             case notes.Ended(failure):
                 raise failure.as_error()
+
+
+def _is_quick_to_send(batch: Batch) -> bool:
+    frames: list[Image | Depth] = []
+    for step in (step for call in batch.calls for step in (call.request, *call.request.past)):
+        for each in (step.images, step.depths):
+            frames += each.values() if isinstance(each, dict) else each or ()
+    is_decoding = any(isinstance(frame, EarlyImage) and frame.is_decoding for frame in frames)
+    return not is_decoding and sum(frame.height * frame.width for frame in frames) <= _MOST_PIXELS_ON_LOOP
 
 
 def _outcome(frames: list[codec.Frame]) -> Chunk | Result | BusError:
