@@ -35,7 +35,7 @@ class Checkpoint:
         top = self._download(_DESCRIPTIONS) if self._hub_id else _local_folder(path)
         self._commit = top.name if self._hub_id else ""
         self._fetched = False
-        self.folder = top / self._subfolder
+        self.folder = self.named_folder = top / self._subfolder
         inner = self.folder / "pretrained_model"  # where lerobot-train puts it, beside the optimiser's state
         if inner.is_dir() and not self.has("config.json"):
             self.folder = inner if self._hub_id else inner.resolve()

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -54,15 +55,18 @@ def kinds_of_control_mode(mode: object, names: Sequence[str], mask: object, dof:
 
 
 def read_sidecar(checkpoint: Checkpoint) -> Declared:
-    folder = checkpoint.folder
-    path = next((path for path in sorted(folder.iterdir()) if path.name.lower() == SIDECAR_NAME), None)
-    if path is None:
+    folders = dict.fromkeys((checkpoint.folder, checkpoint.named_folder))
+    found = [path for folder in folders for path in sorted(folder.iterdir()) if path.name.lower() == SIDECAR_NAME]
+    if not found:
         return Declared()
+    path, *others = found
+    for other in others:
+        log.warning("%s is ignored, since there is %s", printable(str(other)), printable(str(path)))
     fields = read_json(path, dict[str, Any], _lower_case_keys)
     if fields.get("version", 1) not in (1, "1"):
         version = printable(str(fields["version"]))
         raise checkpoint.refusal(f"has a {SIDECAR_NAME} of version {version}, and this nori-bus reads version 1")
-    _warn_of_unknown(path, fields)
+    _check_unknown(path, fields)
     return read_json(path, _Sidecar, _lower_case_keys)
 
 
@@ -85,7 +89,9 @@ def _lower_case_keys(pairs: Pairs) -> dict[str, Any]:
     return {key: value for key, value in fields.items() if value is not None}
 
 
-def _warn_of_unknown(path: Path, fields: dict[str, Any]) -> None:
+def _check_unknown(path: Path, fields: dict[str, Any]) -> None:
     known = _Sidecar.__struct_fields__
     for name in sorted(fields.keys() - set(known)):
+        if re.fullmatch(r"actions?.?kinds?", name):  # if it were ignored, deltas would be played as positions
+            raise BusError("load_failed", printable(f"{path} has the field {name}: write it as action_kinds"))
         log.warning("%s: ignoring %s; %s", printable(str(path)), printable(name), suggestion(name, known))

@@ -93,6 +93,8 @@ def test_a_sidecar_as_windows_saves_it(encoding, copied):
         ('{"chunk_hz": 30,}', "load_failed", "line 1"),
         ('{"version": 2}', "load_failed", "version 2"),
         ("[]", "load_failed", "not valid"),
+        ('{"action_kind": "delta"}', "load_failed", "write it as action_kinds"),
+        ('{"actionKinds": "delta"}', "load_failed", "write it as action_kinds"),
         ('{"joints": ["a", "b"]}', "bad_setting", "2 joints are named"),
     ],
 )
@@ -101,6 +103,15 @@ def test_a_bad_sidecar_is_refused(text, code, words, copied):
     (folder / "nori_meta.json").write_text(text)
     with refused(code, words):
         describe(folder)
+
+
+def test_a_sidecar_is_found_in_the_folder_that_holds_pretrained_model(saved, tmp_path, logged):
+    inner = shutil.copytree(saved("smolvla"), tmp_path / "last" / "pretrained_model")
+    (inner.parent / "nori_meta.json").write_text('{"action_kinds": "delta"}')
+    assert describe(inner.parent).action_kinds == {"*": "delta"}
+    (inner / "nori_meta.json").write_text('{"action_kinds": "velocity"}')
+    assert describe(inner.parent).action_kinds == {"*": "velocity"}
+    assert "last/nori_meta.json is ignored" in logged.text
 
 
 def test_a_misspelt_field_of_a_sidecar_is_pointed_out(copied, logged):
