@@ -134,6 +134,9 @@ def read_manifest(path: Path) -> Manifest:
 
 def fingerprint(graph: Path, manifest: Manifest) -> str:
     """Changes with the graph, its weights and what the manifest says, but not with their paths or layout."""
+    maps = {name: getattr(manifest, name) for name in ("action_kinds", "rotations")}  # unlike cameras, in no order
+    ordered = {name: dict(sorted(given.items())) for name, given in maps.items() if isinstance(given, dict)}
+    manifest = msgspec.structs.replace(manifest, **ordered)
     return "sha256:" + hash_files([graph, *external_files(graph)], msgspec.json.encode(manifest))
 
 

@@ -143,6 +143,8 @@ def test_identity_follows_weights_and_manifest_but_not_the_path(tmp_path, extern
 
     assert identity("one") == load(shutil.copytree(tmp_path / "one", tmp_path / "copy")).meta.checkpoint
     assert len({identity("two"), identity("weights", gain=2), identity("units", units="radians")}) == 3
+    kinds = {"*": "delta", "0": "absolute"}
+    assert identity("kinds", action_kinds=kinds) == identity("turned", action_kinds=dict(reversed(kinds.items())))
 
 
 def test_weight_files_are_found_in_subgraphs_and_never_in_text(tmp_path):
