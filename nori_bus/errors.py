@@ -34,6 +34,7 @@ Code = Literal[
 ]
 
 _RETRYABLE = frozenset({"busy", "loading", "missing_input", "skewed_input", "stale_input", "timeout", "unreachable"})
+_OLDEST_PYTHON_3 = {"lerobot": 12, "ray": 11, "view": 11}  # that the libraries of each extra install on
 
 
 class BusError(Exception):
@@ -63,11 +64,11 @@ def needs_extra(extra: str, package: str | None = None) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        is_too_old = extra == "lerobot" and sys.version_info < (3, 12)  # there, the extra installs nothing
-        python = f", with Python 3.12 or later (this is 3.{sys.version_info.minor})" if is_too_old else ""
+        oldest, this = _OLDEST_PYTHON_3.get(extra, 0), sys.version_info.minor
+        python = f", with Python 3.{oldest} or later (this is 3.{this})" if this < oldest else ""
         where = "" if package else f" in the nori-bus checkout{python}"
         remedy = f"run `pip install '{package or '.'}[{extra}]'`{where}"
-        raise BusError("missing_extra", f"{error.name} is not installed: {remedy}") from error
+        raise BusError("missing_extra", f"this needs the {extra} extra (no module {error.name}): {remedy}") from error
 
 
 def printable(text: str, max_chars: int = 2000) -> str:
@@ -84,4 +85,4 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """The nearest right name and all the others, for the end of a message about a wrong one."""
     choices = sorted(known)
     nearest = difflib.get_close_matches(name.lower(), choices, n=1)
-    return (f"did you mean {nearest[0]}? " if nearest else "") + f"Known: {listing(choices)}"
+    return f"did you mean {nearest[0]}? Known: {listing(choices)}" if nearest else f"known: {listing(choices)}"

@@ -21,7 +21,7 @@ _KIND_OF_SUFFIX = {".onnx": "onnx", ".pb": "savedmodel"}
 
 
 @click.command()
-@click.argument("model")
+@click.argument("model", required=False)
 @click.option("--kind", metavar="KIND", help="The adapter to use.  [default: found from the files, or lerobot]")
 @click.option(
     "--set",
@@ -32,17 +32,20 @@ _KIND_OF_SUFFIX = {".onnx": "onnx", ".pb": "savedmodel"}
     help="A setting of the adapter, as for `node`.",
 )
 @json_option
-def inspect(model: str, kind: str | None, settings: dict[str, str], as_json: bool) -> None:
+def inspect(model: str | None, kind: str | None, settings: dict[str, str], as_json: bool) -> None:
     """Print what a model takes and gives, without loading its weights.
 
-    MODEL is a path or a Hugging Face Hub id. Faults in the weights, and missing packages, show only when a node
-    loads it.
+    MODEL is a path or a Hugging Face Hub id; a --kind that takes none needs none. Faults in the weights, and missing
+    packages, show only when a node loads it.
     """
     import msgspec
 
     from nori_bus.policy.loading import build_adapter
 
-    kind = kind or _plain_kind(model)
+    if not kind:
+        if model is None:
+            raise click.UsageError("give a MODEL, or a --kind that takes none")
+        kind = _plain_kind(model)
     meta = build_adapter(kind, adapter_settings(model, settings), load=False).meta
     if as_json:
         click.echo(json.dumps(msgspec.to_builtins(meta), indent=2))

@@ -139,7 +139,8 @@ def _playlist(
         return not is_call(packet) and is_on(packet, patterns)
 
     if unknown := remap and _unused(remap, recording):
-        raise BusError("bad_setting", f"--remap names {listing(unknown)}, which {recording.name} does not have")
+        absent = f"--remap names {listing(unknown)}, which {recording.name} does not have"
+        raise BusError("bad_setting", f"{absent}: `nori-bus info` lists its topics")
     latest_s = None
     for time_s, message, _ in in_capture_order(recording.entries(span, is_wanted)):
         topic = remapped(message.topic, remap)

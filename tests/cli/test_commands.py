@@ -93,3 +93,9 @@ def test_help_loads_every_command_and_no_heavy_library(group):
     assert ("Commands:" if group else "Serve a policy:") in done.stdout
     assert "cannot be imported" not in done.stdout
     assert not imported & {"numpy", "zmq", "PIL", "torch", "uvicorn", "mcap"}
+
+
+def test_inspect_needs_no_model_for_a_kind_that_takes_none():
+    assert json.loads(nori_bus("inspect", "--kind", "fake", "--json").stdout)["kind"] == "fake"
+    assert "this kind needs --model" in nori_bus("inspect", "--kind", "lerobot").stderr
+    assert "give a MODEL" in nori_bus("inspect").stderr

@@ -6,10 +6,11 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
-from nori_bus import sdk
+from nori_bus import BusError, sdk
 from tests.support.bus import refused
 from tests.support.commands import ROOT
 
@@ -60,3 +61,13 @@ def test_the_page_lists_every_name_and_no_other_is_given():
 def test_a_missing_library_is_blamed_on_the_plug_ins_own_extra():
     with refused("missing_extra", "run `pip install 'acme[can]'`"), sdk.needs_extra("can", "acme"):
         import acme_can  # noqa: F401
+
+
+@pytest.mark.parametrize(("extra", "advice"), [("view", "3.11"), ("ray", "3.11"), ("lerobot", "3.12"), ("onnx", None)])
+def test_an_extra_that_this_python_cannot_have_names_one_that_can(extra, advice, monkeypatch):
+    with pytest.raises(BusError) as caught, monkeypatch.context() as patch:
+        patch.setattr("nori_bus.errors.sys", SimpleNamespace(version_info=SimpleNamespace(minor=10)))
+        with sdk.needs_extra(extra):
+            import acme_can  # noqa: F401
+    assert f"this needs the {extra} extra (no module acme_can)" in str(caught.value)
+    assert re.findall(r"Python (\S+) or later \(this is 3.10\)", str(caught.value)) == ([advice] if advice else [])
