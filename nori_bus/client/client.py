@@ -5,25 +5,26 @@ import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import zmq
 from msgspec.structs import replace
 
 from nori_bus.client.caller import AnswerT, Caller
+from nori_bus.client.commands import Commands
 from nori_bus.client.connection import Destination
 from nori_bus.client.control import Control
+from nori_bus.client.credentials import find_credentials
 from nori_bus.client.deadline import Deadline
 from nori_bus.client.inputs import DepthsLike, ImagesLike, PastStep, StateLike, to_inputs, to_state
 from nori_bus.client.latch import Latch
 from nori_bus.client.link import Link
 from nori_bus.client.publisher import Publisher
+from nori_bus.client.readiness import wait_ready
 from nori_bus.client.route import Route
 from nori_bus.client.subscription import Subscriber, Subscription
 from nori_bus.errors import BusError
 from nori_bus.keys.access import ANYONE
-from nori_bus.keys.folder import Credentials
 from nori_bus.wire import addresses, topics
 from nori_bus.wire import messages as m
 from nori_bus.wire.cautions import UNDERSTANDS_ACTION_KINDS
@@ -34,8 +35,6 @@ from nori_bus.wire.limits import MAX_TIMEOUT_S
 from nori_bus.wire.meta import Meta
 
 _FLUSH_AT_CLOSE_S = 0.5
-_READY_POLL_S = 0.05
-_SLOW_PING_S = 0.25
 _REACH_S = 5.0
 
 
@@ -56,7 +55,7 @@ class Client:
         policy: str | None = None,
     ) -> None:
         node = addresses.Address.parse(address or addresses.default_address())
-        credentials = _credentials(node, keys, insecure)
+        credentials = find_credentials(node, keys, insecure)
         self.address = str(node)
         self.robot = topics.check_name(robot or (credentials or ANYONE).name, "robot")
         self._link = Link(Destination(zmq.Context(), node, credentials))
@@ -69,6 +68,7 @@ class Client:
         self._link.add(self._publisher)
         self._link.chores.append(partial(_follow_round_trip, self._control, self._route))
         self._caller = Caller(self._link)
+        self._commands = Commands(self._caller, self._route)
         self._close = weakref.finalize(self, _shut_down, self._link, self._publisher, self._caller, os.getpid())
 
     def close(self) -> None:
@@ -125,27 +125,8 @@ class Client:
 
     def wait_ready(self, timeout_s: float = 60.0, *, policy: str | None = None) -> Meta:
         """Wait until the model is warm and topics get through. Wrong keys and a failed load raise at once."""
-        deadline = Deadline(min(timeout_s, MAX_TIMEOUT_S), self._route)
-        while True:
-            try:
-                description = self._describe(policy, deadline)
-            except BusError as error:
-                if error.retryable and deadline.left_at_node_s > 4 * _READY_POLL_S:
-                    continue  # the node went away in mid-request, and may come back
-                raise
-            if description.status == "error":
-                raise BusError("load_failed", f"the node could not load {description.kind}: {description.error}")
-            if description.role == "robot" and description.key != self.robot:
-                raise BusError("forbidden", f"the robot key {description.key} cannot be used for robot {self.robot}")
-            meta = description.meta if description.status == "ready" else None
-            is_linked = partial(self._is_linked, description)
-            if meta and self._link.wait_for(is_linked, min(deadline.left_s, 1.0 + 2 * self._route.round_trip_s)):
-                return meta
-            if deadline.left_at_node_s <= 2 * _READY_POLL_S:
-                if meta:
-                    raise self._control.failure or BusError("timeout", f"topics did not connect in {timeout_s:g} s")
-                raise BusError("loading", f"the node is still loading {description.kind} after {timeout_s:g} s")
-            time.sleep(_READY_POLL_S)
+        describe = partial(self._describe, policy)
+        return wait_ready(describe, self._link, self._control, self._publisher, self.robot, timeout_s)
 
     def _inquire(self, kind: type[m.Inquiry], expected: type[AnswerT], deadline: Deadline) -> AnswerT:
         return self._caller.ask(partial(kind, understands=UNDERSTOOD), expected, deadline)
@@ -156,12 +137,6 @@ class Client:
 
     def _named(self, policy: str | None) -> str:
         return self.policy if policy is None else policy and topics.check_name(policy, "policy")
-
-    def _is_linked(self, awaited: m.Description) -> bool:
-        control = self._control
-        held = control.description
-        is_described = (held.status == "ready" or held.policy != awaited.policy) if held else bool(control.refusal)
-        return is_described and self._publisher.is_up and (control.has_orders or not control.latch)
 
     # Topics
 
@@ -213,18 +188,7 @@ class Client:
             topics.check_pattern(pattern)
         deadline = Deadline(timeout_s, self._route)
         self._inquire(m.Ping, m.Pong, deadline)  # says why, if the node cannot be reached
-        subscriber = Subscriber(patterns, depth)
-        self._link.add(subscriber)
-        self._link.wait_for(
-            lambda: subscriber.is_confirmed or subscriber.refusal, deadline.left_s + self._route.connecting_s
-        )
-        if not subscriber.is_confirmed:
-            error = (
-                subscriber.refusal or subscriber.failure or BusError("timeout", f"no subscription in {timeout_s:g} s")
-            )
-            subscriber.subscription.close()
-            raise error
-        return subscriber.subscription
+        return Subscriber(patterns, depth).start(self._link, deadline)
 
     def age_s(self, message: m.Message) -> float | None:
         """Seconds since a message's capture, on whichever machine. None if the clocks cannot be compared."""
@@ -384,14 +348,14 @@ class Client:
 
     def stop(self, *robots: str, reason: str = "", timeout_s: float = 2.0) -> m.Receipt:
         """Stop the named robots, or all that this key can see, until `resume`."""
-        return self._command("stop", robots, reason, timeout_s)
+        return self._commands.give("stop", robots, reason, timeout_s)
 
     def resume(self, *robots: str, timeout_s: float = 2.0) -> m.Receipt:
-        return self._command("resume", robots, "", timeout_s)
+        return self._commands.give("resume", robots, "", timeout_s)
 
     def set_task(self, task: str, *robots: str, timeout_s: float = 2.0) -> m.Receipt:
         """For the named robots, or this client's own."""
-        return self._command("task", robots or [self.robot], task, timeout_s)
+        return self._commands.give("task", robots or [self.robot], task, timeout_s)
 
     def obey(self, latch: Latch | None = None) -> Latch:
         """Follow this robot's orders, and acknowledge them: a promise to hold still while `stop` is set."""
@@ -400,41 +364,6 @@ class Client:
             self._control.latch.on_change(self._link.wake)
             self._link.wake()
         return self._control.latch
-
-    def _command(
-        self, action: Literal["stop", "resume", "task"], robots: Sequence[str], text: str, timeout_s: float
-    ) -> m.Receipt:
-        given_s = self._on_node_clock(time.monotonic(), timeout_s) if action == "resume" else None
-        deadline = Deadline(timeout_s, self._route)
-
-        def command() -> m.Command:  # the node gives up on silent robots in time to say who they are
-            wait_s = min(max(deadline.left_at_node_s, 0.0) * 0.75, 60.0)
-            return m.Command(action=action, robots=list(robots), text=text, timeout_s=wait_s, given_s=given_s)
-
-        return self._caller.ask(command, m.Receipt, deadline)
-
-    def _on_node_clock(self, time_s: float, timeout_s: float) -> float:
-        """A ping bounds it. We take the late bound, unless the ping was so slow that it may have been held up."""
-        sent_s: list[float] = []
-
-        def ping() -> m.Ping:
-            sent_s.append(time.monotonic())
-            return m.Ping(understands=UNDERSTOOD)
-
-        node_s = self._caller.ask(ping, m.Pong, Deadline(timeout_s, self._route)).now_s
-        return time_s + node_s - max(sent_s[-1], time.monotonic() - _SLOW_PING_S)
-
-
-def _credentials(node: addresses.Address, keys: str | os.PathLike[str] | None, insecure: bool) -> Credentials | None:
-    if insecure:
-        if keys is not None:
-            raise BusError("bad_setting", "give keys or insecure, not both")
-        return None
-    if keys is not None:
-        return Credentials.read(Path(keys).expanduser())
-    folder = addresses.default_keys()
-    has_no_keys = not folder.exists() and not os.environ.get(addresses.KEYS_VARIABLE)
-    return None if has_no_keys and addresses.is_loopback(node.host) else Credentials.read(folder)
 
 
 def _follow_round_trip(control: Control, route: Route, now_s: float) -> None:

@@ -8,7 +8,8 @@ from itertools import count
 
 import msgspec
 
-from nori_bus.client.link import Channel
+from nori_bus.client.deadline import Deadline
+from nori_bus.client.link import Channel, Link
 from nori_bus.errors import BusError, listing
 from nori_bus.wire.codec import UNDERSTOOD
 from nori_bus.wire.messages import Ack, CallRecord, Done, Failure, Message, Subscribe, Unknown
@@ -122,6 +123,16 @@ class Subscriber(Channel):
             understands=UNDERSTOOD,
         )
         self._renew_s = self._heard_s = -math.inf
+
+    def start(self, link: Link, deadline: Deadline) -> Subscription:
+        """On the caller's thread. It returns once the node has confirmed."""
+        link.add(self)
+        link.wait_for(lambda: self.is_confirmed or self.refusal, deadline.left_s + link.destination.route.connecting_s)
+        if not self.is_confirmed:
+            error = self.refusal or self.failure or BusError("timeout", f"no subscription in {deadline.timeout_s:g} s")
+            self.subscription.close()
+            raise error
+        return self.subscription
 
     def on_up(self, now_s: float) -> None:
         self._renew_s = self._heard_s = now_s

@@ -16,7 +16,7 @@ NAMED = set(re.findall(r"\w+", " ".join(re.findall(r"`([^`]+)`", PROSE))))
 
 def test_every_field_is_specified():
     kinds = [kind for kind in vars(messages).values() if isinstance(kind, type) and issubclass(kind, msgspec.Struct)]
-    fields = {field for kind in kinds if kind.__module__ == messages.__name__ for field in kind.__struct_fields__}
+    fields = {field for kind in kinds for field in kind.__struct_fields__}
     assert fields - NAMED == {"ability"}  # it travels as the op
 
 
