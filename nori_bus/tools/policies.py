@@ -42,6 +42,7 @@ def change_line(change: Change) -> str:
         "loaded": f"{version} is in service",
         "restored": f"back to {version}",
         "unchanged": f"nothing has changed; {version} stays",
+        "default": "it is now the default",
         "removed": "removed; sessions that are on it may finish",
         "failed": f"failed: {change.error}" + (f"; {version} stays" if change.version else ""),
     }

@@ -74,3 +74,26 @@ def test_a_killed_node_leaves_no_copy_of_a_model_and_no_process_that_a_model_sta
     lab.node.process.kill()
     eventually(lambda: all(map(has_ended, descendants)))
     assert list(temporary.iterdir()) == []
+
+
+def test_a_rollback_to_a_version_whose_worker_cannot_come_back_says_so(lab):
+    lab.save("pick", 1, dies_if=lab.folder / "poison")
+    lab.declare(pick={})
+    act(bus := lab.serve().client())
+    lab.save("pick", 2)
+    lab.admin.reload()
+    (lab.folder / "poison").touch()
+    psutil.Process(lab.pids("pick")[1]).kill()
+    eventually(lambda: lab.policy("pick").restarts, 60)
+    (change,) = lab.admin.rollback("pick", timeout_s=30)
+    assert (change.outcome, change.version, value(bus, session="new")) == ("failed", 2, 2)
+
+
+@pytest.mark.parametrize(("saved", "stage"), [(["place"], "ready"), (["pick"], "ready"), ([], "failed")])
+def test_a_launcher_hears_of_a_failure_only_if_no_policy_has_loaded(lab, saved, stage):
+    for name in saved:
+        lab.save(name, 1)
+    lab.declare(pick={}, place={})
+    lab.serve_as_process()
+    eventually(lambda: lab.node.stage != "listening")
+    assert lab.node.stage == stage

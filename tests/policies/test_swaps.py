@@ -130,7 +130,7 @@ def test_a_reload_adds_removes_and_changes_the_default_and_a_bad_file_changes_no
     assert value(bus, session="new") == 1
 
     lab.save("place", 2)
-    assert outcomes(lab.admin.reload()) == [("place", "loaded", 1), ("pick", "removed", 0)]
+    assert outcomes(lab.admin.reload()) == [("place", "loaded", 1), ("place", "default", 1), ("pick", "removed", 0)]
     assert (value(bus), value(bus, session="newer")) == (1, 2)
     with refused("bad_request", "no policy pick"):
         act(bus, session="newest", policy="pick")

@@ -58,10 +58,10 @@ class Policy:
         elif self.current.recipe == recipe and self.current.meta and not force:
             self._give_up("a later reload has replaced this one")
             self.failure = None
-            if self.current.status != "ready" and (why := self.current.error):
-                on_change(self._change("failed", f"nothing has changed, and it does not serve: {why}"))
+            if why := self.current.restarting_because:
+                on_change(self.change("failed", f"nothing has changed, and it does not serve: {why}"))
             else:
-                on_change(self._change("unchanged"))
+                on_change(self.change("unchanged"))
         else:
             version = Version(self.name, self.last_number + 1, recipe, self.sessions, self._host)
             self._bring_in(version, on_change, now_s, unload_first=unload_first)
@@ -72,10 +72,12 @@ class Policy:
         self._is_only_a_look = True
 
     def roll_back(self, on_change: OnChange, now_s: float, *, unload_first: bool) -> None:
-        if self.previous:
+        if self.previous and (why := self.previous.restarting_because):
+            on_change(self.change("failed", f"{self.previous} does not serve: {why}"))
+        elif self.previous:
             self._bring_in(self.previous, on_change, now_s, unload_first=unload_first)
         else:
-            on_change(self._change("failed", "it has had no earlier version since the node's start"))
+            on_change(self.change("failed", "it has had no earlier version since the node's start"))
 
     def retire(self) -> None:
         self._give_up("it has been taken out of the file")
@@ -106,6 +108,12 @@ class Policy:
                 )
                 self._past_restarts, version.restarts = self._past_restarts + version.restarts, 0
 
+    def change(self, outcome: str, error: str | None = None) -> Change:
+        number = self.current.number if self.current.meta else 0
+        return Change(
+            policy=self.name, outcome=outcome, version=number, checkpoint=self.current.checkpoint, error=error
+        )
+
     def _bring_in(self, version: Version, on_change: OnChange, now_s: float, *, unload_first: bool) -> None:
         if version is not self.incoming:
             self._give_up("a later reload or rollback has replaced this one")
@@ -129,13 +137,13 @@ class Policy:
         old, self.incoming, self.failure = self.current, None, None
         if self._is_only_a_look and old.meta and version.meta and is_same_model(old.meta, version.meta):
             version.unload()
-            return self._tell(self._change("unchanged"))
+            return self._tell(self.change("unchanged"))
         is_restored = version.number <= self.last_number
         self.last_number = max(self.last_number, version.number)
         if old is not version:
             self.current, self.previous = version, old
             log.info("new sessions get %s now: %s", version, version.checkpoint)
-        self._tell(self._change("restored" if is_restored else "loaded"))
+        self._tell(self.change("restored" if is_restored else "loaded"))
 
     def _give_up(self, why: str) -> None:
         version, self.incoming = self.incoming, None
@@ -147,15 +155,9 @@ class Policy:
             log.error("%s did not load: %s; %s", version, why, serving)
         if not version.revives and not (version is self.current and version.status == "error"):
             version.unload()
-        self._tell(self._change("failed", why))
+        self._tell(self.change("failed", why))
 
     def _tell(self, change: Change) -> None:
         waiting, self._waiting = self._waiting, []
         for on_change in waiting:
             on_change(change)
-
-    def _change(self, outcome: str, error: str | None = None) -> Change:
-        number = self.current.number if self.current.meta else 0
-        return Change(
-            policy=self.name, outcome=outcome, version=number, checkpoint=self.current.checkpoint, error=error
-        )

@@ -41,7 +41,7 @@ class Registry:
     ) -> None:
         self.router, self._shadows = router, shadows
         self.has_hung = self.has_failed = False
-        self.stage: Status = "loading"  # for a launcher: ready once every live policy has been
+        self.stage: Status = "loading"  # for a launcher, which ends a failed node: so no one policy can fail it
         self.meta_id = ""  # changes when a description does
         self._transport, self._on_loop, self._after_answer = transport, on_loop, after_answer
         self._host = Host(store, Quota(), self._post)
@@ -83,9 +83,9 @@ class Registry:
         self.meta_id = secrets.token_hex(4)
         statuses = {policy.current.status for policy in policies if not policy.current.settings.shadow_of}
         if self.stage == "loading" and "loading" not in statuses:
-            self.stage = "error" if "error" in statuses else "ready"
-        elif statuses == {"ready"} or self.router.status == "error":
-            self.stage = self.router.status
+            self.stage = "error" if statuses == {"error"} else "ready"
+        elif statuses in ({"ready"}, {"error"}):
+            (self.stage,) = statuses
 
     def admit(self, version: Version, call: OpenCall, refusal: BusError | None, now_s: float) -> None:
         self._carry_out(version, version.admit(call, refusal, now_s))

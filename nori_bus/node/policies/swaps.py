@@ -116,16 +116,17 @@ class Swaps:
         """The default moves only to a policy that is ready, and the old default is not removed before that."""
         plan = self._latest
         assert plan
-        router = self._router
+        router, changes = self._router, []
         wanted = router.policies.get(plan.default)
         if wanted and wanted.name != router.default and only in ("", wanted.name) and _serves(wanted):
             router.default = wanted.name
             log.info("the default policy is now %s", wanted.name)
+            changes.append(wanted.change("default"))
         gone = [each for name, each in router.policies.items() if each.is_listed and name not in plan.recipes]
         removed = [policy for policy in gone if not only and policy.name != router.default]
         for policy in removed:
             policy.retire()
-        return [Change(policy=policy.name, outcome="removed") for policy in removed]
+        return changes + [Change(policy=policy.name, outcome="removed") for policy in removed]
 
     def _check_default_stays_live(self, name: str, recipe: Recipe) -> None:
         if name == self._router.default and recipe.settings.shadow_of:

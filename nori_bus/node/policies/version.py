@@ -86,6 +86,10 @@ class Version:
         return "loading" if self.status == "unloaded" else self.status
 
     @property
+    def restarting_because(self) -> str | None:
+        return self.error if self.revives and self.status == "loading" else None
+
+    @property
     def kind(self) -> str:
         return self.meta.kind if self.meta else self.settings.kind
 

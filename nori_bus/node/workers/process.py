@@ -226,7 +226,7 @@ class ProcessWorker:
 
 def _is_quick_to_send(batch: Batch) -> bool:
     frames: list[Image | Depth] = []
-    for step in (step for call in batch.calls for step in (call.request, *call.request.past)):
+    for step in (step for call in batch.calls for step in call.request.steps):
         for each in (step.images, step.depths):
             frames += each.values() if isinstance(each, dict) else each or ()
     is_decoding = any(isinstance(frame, EarlyImage) and frame.is_decoding for frame in frames)
