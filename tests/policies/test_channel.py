@@ -5,13 +5,20 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
+import msgpack
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from nori_bus import Call, Continuation, Image
+from nori_bus.client.inputs import to_inputs
 from nori_bus.node.workers.channel import Channel, Flush, Run
 from nori_bus.node.workers.frame_slots import SLOTS, FrameSlots, new_file
+from nori_bus.node.workers.packing import pack, unpack
+from nori_bus.wire import codec
+from nori_bus.wire.limits import MAX_IMAGES
+from tests.support.bus import solid
 
 SIZES = st.lists(st.lists(st.sampled_from([0, 1, 63, 5000, 70_001, 400_003]), max_size=3), max_size=3)
 
@@ -59,3 +66,21 @@ def test_a_worker_that_does_not_read_holds_up_no_sender_and_loses_nothing():
         thread.submit(node.send, Flush())
         came = [worker.receive() for _ in range(len(sent) + 1)]
         assert came == [*((Run(number, [], []), messages) for number, messages in enumerate(sent)), (Flush(), [])]
+
+
+def test_a_worker_gets_the_call_that_the_node_has_with_more_history_than_one_message_holds():
+    now = to_inputs({"top": solid()}, {"elbow": 1.5}, "jpeg", {"top": np.ones((2, 3), np.uint16)})
+    options = {"noise": np.arange(6, dtype=np.int16).reshape(2, 3).T, "more": [np.float32(2), {1: b"x"}, None]}
+    call = Call(
+        ability="point",
+        timeout_s=1.0,
+        options={**options, "empty": np.zeros((0, 2)), "single": np.array(True)},
+        continuation=Continuation(actions=np.ones((3, 2), np.float32), delay=1),
+        images=[Image.of(solid(), "raw")],
+        state=now.state,
+        past=[now],
+    )
+    call = codec.decode_at_node(codec.encode(call))
+    call.options["ext"] = msgpack.ExtType(5, b"x")
+    call.past *= MAX_IMAGES
+    assert codec.encode(unpack(pack(call))) == codec.encode(call)

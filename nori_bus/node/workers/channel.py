@@ -1,7 +1,6 @@
 """What a node and a worker process say to each other, over a socket pair.
 
-A message is a note and any number of bus messages. Those cross as the codec's frames, so an image's bytes are only
-copied, and whatever a call can carry needs no word here.
+A message is a note and any number of bus messages. Those cross as frames, so an image's bytes are only copied.
 """
 
 import socket

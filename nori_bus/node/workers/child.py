@@ -25,6 +25,7 @@ from nori_bus.node.transport.sockets import Peer
 from nori_bus.node.workers import channel as notes
 from nori_bus.node.workers.channel import Channel
 from nori_bus.node.workers.frame_slots import FrameSlots
+from nori_bus.node.workers.packing import unpack
 from nori_bus.node.workers.threads import (
     SWITCH_INTERVAL_S,
     Broke,
@@ -39,7 +40,7 @@ from nori_bus.node.workers.threads import (
 from nori_bus.policy.decoding import DecodedImage
 from nori_bus.process.stderr import exit_now, spool_stderr
 from nori_bus.wire import codec
-from nori_bus.wire.messages import Call, Failure, Part
+from nori_bus.wire.messages import Failure, Part
 
 _ALIVE_EVERY_S = 0.25
 _LOWEST_PRIORITY = 19
@@ -86,14 +87,9 @@ class _Child:
                 time.sleep(_ALIVE_EVERY_S)
 
     def _run(self, run: notes.Run, messages: list[list[codec.Frame]]) -> None:
-        try:
-            requests = list(map(codec.decode_at_node, messages[: len(run.memories)]))
-        except BusError as error:  # with its history from the topics, a call can be over a message's limits
-            self._channel.send(notes.Ran(run.batch, time.monotonic()), [_encoded(error)] * len(run.memories))
-            return
+        requests = map(unpack, messages[: len(run.memories)])
         calls = []
         for request, deadline_s, memory in zip(requests, run.deadlines_s, run.memories, strict=True):
-            assert isinstance(request, Call)
             calls.append(OpenCall(*_NOBODY, request, 0, 0.0, deadline_s=deadline_s, memory=self._memories[memory]))
         for (at, camera), (rgb,) in zip(run.decoded, messages[len(calls) :], strict=True):
             if isinstance(images := calls[at].request.images, dict):

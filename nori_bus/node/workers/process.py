@@ -29,6 +29,7 @@ from nori_bus.node.workers.channel import Channel
 from nori_bus.node.workers.cleanup import run_afterward
 from nori_bus.node.workers.frame_slots import FrameSlots, new_file
 from nori_bus.node.workers.model_files import KeptModel
+from nori_bus.node.workers.packing import pack
 from nori_bus.node.workers.threads import Broke, Failed, Finished, Report, Streamed, start_thread
 from nori_bus.policy.decoding import EarlyImage
 from nori_bus.policy.outputs import named_error
@@ -180,7 +181,7 @@ class ProcessWorker:
 
     def _with_inputs(self, run: notes.Run, batch: Batch) -> tuple[notes.Run, list[list[codec.Frame]]]:
         requests = [call.request for call in batch.calls]
-        messages, decoded = list(map(codec.encode, requests)), []
+        messages, decoded = list(map(pack, requests)), []
         for at, request in enumerate(requests if self._takes_pixels else ()):
             for camera, image in request.images.items() if isinstance(request.images, dict) else ():
                 if isinstance(image, EarlyImage) and image.has_pixels:
