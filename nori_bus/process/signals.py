@@ -47,5 +47,5 @@ def interrupt(number: signal.Signals) -> NoReturn:
 @contextmanager
 def until_interrupted() -> Iterator[None]:
     """Ctrl-C and SIGTERM are the normal way out: the block is unwound, and the command succeeds."""
-    with suppress(KeyboardInterrupt), handling(interrupt, "SIGTERM"):
+    with suppress(KeyboardInterrupt), handling(interrupt, "SIGINT", "SIGTERM"):
         yield

@@ -171,6 +171,7 @@ def test_environment_state_follows_the_joints_in_one_vector(serve, tmp_path):
     assert_same(chunk, after(policy.predict_action_chunk(batch))[0, :16].numpy())
 
 
+@pytest.mark.slow
 def test_a_node_process_serves_topics_and_logs_its_latency(rig, saved):
     node = rig.process(
         "--kind=lerobot", f"--model={saved('act')}", "--set=chunk_hz=30", f"--set=joints={','.join(JOINTS)}"

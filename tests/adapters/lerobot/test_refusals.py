@@ -102,7 +102,7 @@ def test_a_checkpoint_of_another_type(kind, family, words, serve):
         ({"vlm_model_name": "/no/such/backbone"}, "vlm_model_name"),
         ({"n_obs_steps": 2}, "cannot be served in chunks"),
         ({"output_features": {"action": {"type": "ACTION", "shape": [7]}}}, "7 values, and normalisation stats for 6"),
-        ({"input_features": {"depth": {"type": "VISUAL", "shape": [1, 8, 8]}}}, "RGB"),
+        ({"input_features": {"flow": {"type": "VISUAL", "shape": [2, 8, 8]}}}, "RGB"),
         ({"input_features": []}, "config.json is not valid"),
     ],
 )

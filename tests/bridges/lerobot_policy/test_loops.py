@@ -30,7 +30,7 @@ def creeping(observation):
     return Prediction(rows, guidance=observation.continuation and Guidance(applied=True))
 
 
-@pytest.mark.parametrize("inference", ["sync", "rtc"])
+@pytest.mark.parametrize("inference", ["sync", pytest.param("rtc", marks=pytest.mark.slow)])
 def test_rollout_reaches_the_target(rig, arm, inference):
     with rollout(rig, rig.node("onnx", model=REACH_POLICY), arm, f"--inference.type={inference}") as child:
         child.until(arm.has_reached_the_target)
@@ -95,6 +95,7 @@ def test_rollout_refuses_a_misfit_before_it_connects(rig, arm, flag, words):
     assert not arm.events("connect")
 
 
+@pytest.mark.slow
 def test_eval_runs_each_environment_as_a_session(rig, tmp_path):
     def to_the_corner(observation):
         observation.memory.setdefault("start", observation.state.tolist())

@@ -24,6 +24,7 @@ from tests.support.docs import documented_command
 from tests.support.lerobot_sim.servos import Servos
 
 
+@pytest.mark.slow
 def test_a_plug_in_robot_reaches_the_target(rig, arm, tmp_path):
     """It is found as LeRobot finds an installed one: by the name of its distribution."""
     (tmp_path / "lerobot_robot_ours.py").write_text("import tests.support.lerobot_sim")

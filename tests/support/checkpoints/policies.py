@@ -64,7 +64,7 @@ def _stats(config):
     stats["action"] = joint_stats(0 * MEAN if relative else MEAN)
     for camera in config.image_features:
         stats[camera] = {"mean": [[[0.4]], [[0.5]], [[0.6]]], "std": [[[0.2]], [[0.25]], [[0.3]]]}
-        if config.image_features[camera].shape[0] == 1:
+        if config.input_features[camera].shape[0] == 1:
             stats[camera] = {"mean": [[[800.0]]], "std": [[[400.0]]]}
     return {key: {name: torch.tensor(values) for name, values in of.items()} for key, of in stats.items()}
 
