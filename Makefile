@@ -14,8 +14,9 @@ demo: .venv-demo/.installed
 demo-lerobot: out/act/model.safetensors
 	$(BIN)/nori-bus demo --kind lerobot --model out/act $(ARGS)
 
+# With more threads each, the two workers would spend their time spinning for a core.
 test: env
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 test-slow: env .placo/.installed $(ROS_ENV)
 	$(BIN)/python -m pytest -m slow $(ARGS)
