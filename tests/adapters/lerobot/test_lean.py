@@ -117,6 +117,7 @@ def test_a_node_serves_guided_calls_from_the_lean_layers_under_a_recording(famil
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_other_prompts_steps_cameras_and_mixed_batches_give_lerobots_chunks(family, trained):
     folder = trained(family)
     adapter, plain = lean(folder, max_batch=2), loaded(folder, fast=False)
