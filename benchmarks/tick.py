@@ -2,6 +2,7 @@
 
 Jitter is how far the time between two commands is from the period, by the driver's own clock. The robot is the real
 command, with a node in another process, over the encrypted bus. The two take turns, and their rounds are pooled.
+Other flags go to the robot, and `--realtime` to the bare loop too.
 """
 
 import json
@@ -10,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 
 import click
@@ -19,6 +21,7 @@ from numpy.typing import NDArray
 from nori_bus import Adapter, Driver, Meta, Observation, Reading
 from nori_bus.keys.folder import KeyFolder
 from nori_bus.launch.node import NodeProcess
+from nori_bus.process.priority import realtime_priority
 
 JOINTS = tuple(f"joint{at}" for at in range(6))
 CAMERAS = ("top", "left", "right")
@@ -108,7 +111,8 @@ def main(rate_hz: float, camera_hz: list[float], seconds: float, rounds: int, ro
             for hz in camera_hz:
                 gaps: dict[str, list[float]] = {"bare": [], "nori-bus robot": []}
                 for _ in range(rounds):
-                    gaps["bare"] += gaps_s(bare_commands_s(rate_hz, hz, seconds), seconds)
+                    with realtime_priority() if "--realtime" in robot_flags else nullcontext():
+                        gaps["bare"] += gaps_s(bare_commands_s(rate_hz, hz, seconds), seconds)
                     rates = [f"--rate-hz={rate_hz}", f"--set=camera_hz={hz}"]
                     gaps["nori-bus robot"] += gaps_s(robot_commands_s(flags + rates, folder / "out", seconds), seconds)
                 jitter_ms = {

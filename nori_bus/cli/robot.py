@@ -141,6 +141,7 @@ _playback_options = stacked(
     ),
     click.option("--speed", type=Number(0.01, 1), default=1.0, help="0.25 plays at a quarter of the speed."),
     click.option("--rate-hz", type=Number(1, 1000), help="The rate of the control loop.  [default: the driver's]"),
+    click.option("--realtime", is_flag=True, help="Give the control loop real-time priority, for even ticks on Linux."),
     click.option(
         "--blend-s",
         type=Number(0, 10),

@@ -4,12 +4,13 @@ import gc
 import logging
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from nori_bus.client.client import Client
 from nori_bus.errors import BusError, listing, printable
+from nori_bus.process.priority import realtime_priority
 from nori_bus.process.readiness import announce
 from nori_bus.process.signals import handling
 from nori_bus.process.terminal import has_terminal
@@ -98,6 +99,9 @@ def dry_run(settings: Settings, playback: Playback) -> list[dict[str, Any]]:
 
 def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
     """The final report, and whether a fault cut the run or its recording short."""
+    priority = realtime_priority if settings.realtime else nullcontext
+    with priority():  # if it is not permitted, say so before the motors are powered
+        pass
     with _opened(settings, playback) as ((loop, policy), console, torque, takeover, run_id, recorders):
         for _ in _each_policy(policy, settings):
             preview.check_before_motion(loop, policy, console)
@@ -118,7 +122,7 @@ def run(settings: Settings, playback: Playback) -> tuple[dict[str, Any], bool]:
         )
         log.info("the robot is ready")
         announce("ready")
-        with _prompt_ticks():
+        with _prompt_ticks(), priority():
             torque.may_be_released = episodes.run(settings.episodes, settings.episode_s)
     successes = sum(outcome.success is True for outcome in episodes.kept)
     has_failed = episodes.has_given_up or any(getattr(recorder, "problem", None) for recorder in recorders)

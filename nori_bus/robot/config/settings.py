@@ -30,6 +30,7 @@ class Settings:
     joints: Mapping[str, str]
     cameras: Mapping[str, str]
     rate_hz: float | None
+    realtime: bool
     start: bool
     held: bool
     episodes: int | None
