@@ -1,5 +1,6 @@
 """What the benchmarks share: photo-like frames, interleaved timing, and a node with keys."""
 
+import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -67,7 +68,9 @@ class KeyedNode(NamedTuple):
 def keyed_node(*arguments: str) -> Iterator[KeyedNode]:
     with tempfile.TemporaryDirectory() as folder:
         keys = KeyFolder.create(Path(folder) / "keys").path
-        with NodeProcess(["--keys", keys, *arguments], cwd=ROOT) as node:
+        # A node looks in its working folder last, and draccus installs a package named `tests` too.
+        path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+        with NodeProcess(["--keys", keys, *arguments], cwd=ROOT, env=os.environ | {"PYTHONPATH": path}) as node:
             yield KeyedNode(node, keys)
 
 

@@ -2,6 +2,7 @@
 
 import signal
 from collections import defaultdict
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -55,9 +56,16 @@ class Robot:
         return [each for each in elbows.values() if each], kinds
 
 
+def has_one_worker(node):
+    """If the node is killed, one shell ends that worker, and after a rollback another removes its copy of the model."""
+    with suppress(psutil.NoSuchProcess):
+        shells = [child.name() == "sh" for child in node.children()]
+        return shells.count(False) == 1 and shells.count(True) <= 2
+
+
 def memory_bytes(lab):
-    eventually(lambda: len(psutil.Process(lab.node.process.pid).children()) == 1, 60)
     node = psutil.Process(lab.node.process.pid)
+    eventually(lambda: has_one_worker(node), 60)
     return sum(process.memory_info().rss for process in (node, *node.children()))
 
 
