@@ -132,6 +132,7 @@ class ThreadWorker:
             runner = Runner(adapter)
             matching.check_camera_map(runner.meta, settings.cameras, "bad_setting")
             warm_s = runner.warm_up()
+            release_freed_memory()  # a guided warm-up leaves half a gigabyte that plain calls never use
         except BaseException as error:
             why = named_error(error, "load_failed")
             log.error("cannot load %s: %s", settings.kind, why.message, exc_info=not isinstance(error, BusError))
