@@ -14,9 +14,11 @@ demo: .venv-demo/.installed
 demo-lerobot: out/act/model.safetensors
 	$(BIN)/nori-bus demo --kind lerobot --model out/act $(ARGS)
 
-# With more threads each, the two workers would spend their time spinning for a core.
+# Tests often wait, so three workers fill two cores. With more threads each, they would spin for a core.
+# The source is compiled first for the sake of the many child processes, which may not be allowed to cache it.
 test: env
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m compileall -q nori_bus adapters bridges foreign
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 3 --dist loadfile $(ARGS)
 
 test-slow: env .placo/.installed $(ROS_ENV)
 	$(BIN)/python -m pytest -m slow $(ARGS)
