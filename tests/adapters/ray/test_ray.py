@@ -97,11 +97,13 @@ def shared(tmp_path_factory):
         assert not folder.exists()
 
 
+@pytest.mark.slow
 def test_the_node_describes_the_model_and_not_the_wrapper(shared):
     assert shared.meta == build_adapter(KIND, {"model": shared.folder, "joints": "a,b"}).meta
     assert shared.kind_while_loading == KIND
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("encoding", ["raw", "jpeg"])
 def test_a_replica_answers_as_the_adapter_does_in_process(shared, encoding):
     before, now = (
@@ -125,6 +127,7 @@ def test_a_replica_answers_as_the_adapter_does_in_process(shared, encoding):
     assert 0 < chunk.info["timeout_s"] < 99
 
 
+@pytest.mark.slow
 def test_continuations_and_warnings_get_through(shared):
     continuation = shared.act().continuation(played=1, delay=1)
     chunk = shared.bus.act(images=[solid()], state=[-9000, 0], continuation=continuation, timeout_s=PATIENCE_S)
@@ -133,6 +136,7 @@ def test_continuations_and_warnings_get_through(shared):
     assert len(chunk.warnings) == 2, "the state's range is flagged once"
 
 
+@pytest.mark.slow
 def test_other_abilities_answer_and_stream(shared):
     parts = []
     assert shared.chat("pick the cup", parts)["words"] == 3
@@ -142,6 +146,7 @@ def test_other_abilities_answer_and_stream(shared):
         shared.bus.call("distribution")
 
 
+@pytest.mark.slow
 def test_errors_keep_their_names(shared):
     with refused("bad_input", "no such cup"):
         shared.act(fail="caller")
@@ -151,6 +156,7 @@ def test_errors_keep_their_names(shared):
         shared.bus.act(images=[Image("jpeg", 8, 8, b"\xff\xd8\xff torn")], state=[1, 2])
 
 
+@pytest.mark.slow
 def test_memory_is_the_sessions_whichever_replica_answers(shared):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda word: shared.act(session="one", remember=word, wait_s=0.05), "abcdef"))
@@ -161,6 +167,7 @@ def test_memory_is_the_sessions_whichever_replica_answers(shared):
     assert shared.act(session="one").info["words"] == []
 
 
+@pytest.mark.slow
 def test_calls_that_wait_together_go_as_a_batch_each_with_its_own_outcome(shared):
     with ThreadPoolExecutor(3) as pool:
         with shared.both_busy():
@@ -172,6 +179,7 @@ def test_calls_that_wait_together_go_as_a_batch_each_with_its_own_outcome(shared
     assert list(shared.folder.glob("batch-*"))
 
 
+@pytest.mark.slow
 def test_a_call_that_expires_behind_busy_replicas_is_never_computed(shared):
     with shared.both_busy():
         pass
@@ -191,12 +199,14 @@ def test_a_call_that_expires_behind_busy_replicas_is_never_computed(shared):
         assert not shared.pids("expired")
 
 
+@pytest.mark.slow
 def test_a_stream_ends_in_the_replica_at_its_deadline(shared):
     with refused("timeout"):
         shared.chat("word " * 3000, [], timeout_s=2, wait_s=0.1, note="endless")
     eventually((shared.folder / "chat-ended-endless").exists, 60)
 
 
+@pytest.mark.slow
 def test_killing_a_replica_under_load_loses_no_call_and_mixes_up_none(shared):
     is_over = threading.Event()
 
@@ -223,6 +233,7 @@ def test_killing_a_replica_under_load_loses_no_call_and_mixes_up_none(shared):
         assert now & pids == {max(pids)}
 
 
+@pytest.mark.slow
 def test_a_local_ray_listens_on_loopback_alone_and_has_no_dashboard(shared):
     hosts, commands = set(), []
     for process in shared.processes():

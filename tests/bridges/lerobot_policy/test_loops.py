@@ -30,7 +30,8 @@ def creeping(observation):
     return Prediction(rows, guidance=observation.continuation and Guidance(applied=True))
 
 
-@pytest.mark.parametrize("inference", ["sync", pytest.param("rtc", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("inference", ["sync", "rtc"])
 def test_rollout_reaches_the_target(rig, arm, inference):
     with rollout(rig, rig.node("onnx", model=REACH_POLICY), arm, f"--inference.type={inference}") as child:
         child.until(arm.has_reached_the_target)
