@@ -16,6 +16,9 @@ def realtime_priority() -> Iterator[None]:
     if sys.platform != "linux":
         raise BusError("bad_setting", "--realtime works only on Linux")
     policy, parameters = os.sched_getscheduler(0), os.sched_getparam(0)
+    if parameters.sched_priority:  # real-time already, as under chrt: ours may be lower, with no way back up
+        yield
+        return
     try:
         os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(_PRIORITY))
     except PermissionError:

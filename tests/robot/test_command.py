@@ -29,7 +29,7 @@ def creeping(**meta):
 
 
 class Robot:
-    def __init__(self, rig, node, *flags, terminal=False, profile="so101", driver="Logged"):
+    def __init__(self, rig, node, *flags, terminal=False, profile="so101", driver="Logged", under=()):
         self._log, self._errors = rig.folder / "commands.jsonl", rig.folder / "errors.txt"
         self._log.write_text("")
         self.keyboard, stdin = pty.openpty() if terminal else (None, subprocess.DEVNULL)
@@ -37,7 +37,7 @@ class Robot:
             rig.callback(os.close, descriptor)
         driver = (f"--driver=tests.robot.drivers:{driver}", f"--set=log={self._log}", f"--profile={profile}")
         bus = (f"--node={node.address}", f"--keys={rig.bundle('arm1')}")
-        command = [sys.executable, "-m", "nori_bus", "robot", *driver, *bus, *PATIENT, *flags]
+        command = [*under, sys.executable, "-m", "nori_bus", "robot", *driver, *bus, *PATIENT, *flags]
         with self._errors.open("w") as errors:
             self.process = subprocess.Popen(command, stdin=stdin, stdout=subprocess.PIPE, stderr=errors, cwd=ROOT)
         rig.enter_context(self.process)
