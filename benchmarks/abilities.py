@@ -99,7 +99,7 @@ def chat(name: str) -> Case:
         "/v1/chat/completions",
         {"model": name, "max_tokens": _ANSWER_TOKENS, "messages": asking({"type": "image_url", "image_url": url})},
         bare,
-        7,
+        31,
     )
 
 

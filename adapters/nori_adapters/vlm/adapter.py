@@ -48,7 +48,8 @@ class VlmAdapter(Adapter):
         self._takes_images = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
         positions = getattr(config.get_text_config(), "max_position_embeddings", None)
         self._context_tokens = min(context_tokens, positions or context_tokens)
-        # `generate` only calls back, so it runs on a thread of its own while `chat` yields.
+        # `generate` only calls back, so it runs on a thread of its own while `chat` yields. All torch work goes there:
+        # a second thread would start a second OpenMP team, and with more threads than cores they sleep between steps.
         self._generator = ThreadPoolExecutor(1, "nori-vlm")
         self.meta = Meta(
             kind="vlm",
@@ -65,7 +66,7 @@ class VlmAdapter(Adapter):
     def load(self) -> None:
         self._checkpoint.fetch()
         self._prompter = Prompter(self._load_processor(), self._context_tokens)
-        self._model = self._load_model()
+        self._model = self._generator.submit(self._load_model).result()
         ends = self._model.generation_config.eos_token_id
         self._end_tokens = {*(ends if isinstance(ends, list) else [ends]), self._prompter.tokenizer.eos_token_id}
         self._end_tokens.discard(None)
@@ -87,7 +88,8 @@ class VlmAdapter(Adapter):
             wanted = f"up to {most} images" if most else "only text"
             raise BusError("bad_input", f"the model takes {wanted}, and {len(observation.images)} images came")
         images = [PIL.Image.fromarray(pixels) for pixels in observation.images.values()]
-        inputs = self._prompter.encode(question.turns(observation.instruction, images, self._prompter.as_text))
+        turns = question.turns(observation.instruction, images, self._prompter.as_text)
+        inputs = self._generator.submit(self._prompter.encode, turns).result()
 
         pieces: SimpleQueue[str | None] = SimpleQueue()
         is_abandoned = threading.Event()

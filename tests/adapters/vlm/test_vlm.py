@@ -8,6 +8,7 @@ import PIL.Image
 import pytest
 import transformers as hf
 from safetensors.torch import load_file, save_file
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from nori_adapters.vlm.question import Question
 from nori_bus import Observation
@@ -190,3 +191,17 @@ def test_a_checkpoint_that_cannot_chat_is_refused(gemma, tmp_path):
     (folder / "config.json").write_text(json.dumps({"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}))
     with refused("load_failed", "type own", "built into transformers"):
         build_adapter("vlm", {"model": str(folder)})
+
+
+def test_the_callers_thread_computes_nothing_and_so_starts_no_second_openmp_team(tmp_path):
+    folder, computed = build_gemma(tmp_path, "gemma3", "shows"), []
+
+    class Watching(TorchDispatchMode):  # it sees only the thread that enters it
+        def __torch_dispatch__(self, operation, types, arguments=(), keywords=None):
+            computed.append(operation)
+            return operation(*arguments, **keywords or {})
+
+    with Watching():
+        answer = chat(build_adapter("vlm", {"model": str(folder)}), "what is it?", [RED], max_tokens=3)
+    assert answer["completion_tokens"] > 0
+    assert computed == []
