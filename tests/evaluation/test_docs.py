@@ -1,7 +1,6 @@
 """The commands of docs/evaluate.md and docs/incidents.md, on a real node and robot."""
 
 import json
-import os
 import shlex
 import shutil
 from datetime import datetime
@@ -11,7 +10,7 @@ import pytest
 
 from nori_bus import Adapter, Meta
 from nori_bus.sim.arm import JOINTS, UNITS
-from tests.support.commands import REACH_POLICY, ROOT, Child, bus_variables
+from tests.support.commands import REACH_POLICY, Child, bus_variables
 from tests.support.docs import documented_block, documented_command
 from tests.support.recordings import recording, run
 
@@ -31,7 +30,7 @@ def test_a_blind_comparison_as_the_robot_the_bus_and_the_docs_have_it(rig, tmp_p
         "new": {"kind": "onnx", "model": str(REACH_POLICY)},
     }
     (tmp_path / "policies.yaml").write_text(json.dumps({"version": 1, "default": "old", "policies": policies}))
-    node = rig.process("--policies", tmp_path / "policies.yaml", env={**os.environ, "PYTHONPATH": str(ROOT)})
+    node = rig.process("--policies", tmp_path / "policies.yaml")
     flags = [*documented_command("evaluate.md", "--compare")[1:], "--episodes", 24, "--json"]
     with (
         recording(rig, node, tmp_path / "bus.mcap"),

@@ -46,7 +46,7 @@ def test_the_adapters_graph_gives_what_its_network_does(rig, reacher, tmp_path, 
 @pytest.mark.parametrize("by_entry_point", [False, True])
 def test_the_adapters_commands(rig, reacher, tmp_path, by_entry_point):
     _, _, *arguments = documented_command("adapters.md", "nori-bus node")
-    env = {**os.environ, "PYTHONPATH": str(tmp_path)} if by_entry_point else None
+    env = {**os.environ, "PYTHONPATH": str(tmp_path)} if by_entry_point else os.environ
     if by_entry_point:
         (info := tmp_path / "reacher-1.dist-info").mkdir()
         (info / "METADATA").write_text("Metadata-Version: 2.1\nName: reacher\nVersion: 1\n")

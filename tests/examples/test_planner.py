@@ -1,11 +1,10 @@
 """A robot plays its policy's chunks while the example, with a second node, tells it what to do."""
 
-import os
 import threading
 
 from tests.support.adapters import Script
 from tests.support.bus import eventually, solid
-from tests.support.commands import ROOT, Child, nori_bus
+from tests.support.commands import Child, nori_bus
 from tests.support.docs import documented_command
 from tests.support.models.painter import PAINTER
 
@@ -14,9 +13,7 @@ SIM = {"joints": ("shoulder", "elbow"), "cameras": ("top",), "horizon": 30}
 
 def planner_node(rig, policy, answer):
     flags = ["--topics-from", policy.address, "--max-age-s", "30", "--max-skew-s", "30"]
-    return rig.process(
-        "--kind", PAINTER, "--set", f"answer={answer}", *flags, env=os.environ | {"PYTHONPATH": str(ROOT)}
-    )
+    return rig.process("--kind", PAINTER, "--set", f"answer={answer}", *flags)
 
 
 def example(rig, policy, planner, *arguments):

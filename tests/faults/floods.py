@@ -5,7 +5,6 @@ reads a reply.
 """
 
 import contextlib
-import os
 import random
 import sys
 import tempfile
@@ -22,7 +21,6 @@ import zmq
 from nori_bus import BusError
 from nori_bus.wire import limits
 from tests.faults import gauges, tracer
-from tests.faults.child import ROOT
 from tests.support.bus import Rig
 from tests.support.plain import plain_socket
 
@@ -157,9 +155,8 @@ class _Flooder(threading.Thread):
 
 def start_node(rig):
     """The age limits are wide, since being served late on a busy machine still counts as being served."""
-    path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     flags = ("--kind", "tests.faults.tracer:TracerPolicy", "--max-age-s", "20", "--max-skew-s", "20")
-    return rig.process(*flags, env={**os.environ, "PYTHONPATH": path})
+    return rig.process(*flags)
 
 
 def withstand(rig, node, flood, is_enough, connections=1):

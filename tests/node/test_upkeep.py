@@ -1,6 +1,5 @@
 """What a node lets go of, and when it gives up."""
 
-import os
 import threading
 import weakref
 
@@ -16,7 +15,6 @@ from nori_bus.policy.health import FAILURES_IN_A_ROW
 from tests.support import plain
 from tests.support.adapters import Script
 from tests.support.bus import eventually, refused, solid
-from tests.support.commands import ROOT
 
 FRAGILE = f"{__name__}:Fragile"
 
@@ -60,7 +58,7 @@ def test_no_number_of_one_clients_bad_inputs_ends_the_node(rig):
 
 
 def test_an_adapter_that_knows_it_is_lost_ends_the_process_with_70(rig):
-    node = rig.process("--kind", FRAGILE, env={**os.environ, "PYTHONPATH": str(ROOT)})
+    node = rig.process("--kind", FRAGILE)
     rig.client(node).act("give up", state=[0])
     assert (node.process.wait(30), node.stage) == (70, "failed")
     eventually(lambda: any("its cable is out" in line for line in list(node.log)))

@@ -7,7 +7,6 @@ import signal
 import subprocess
 import sys
 import termios
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,10 +16,9 @@ from nori_bus import Latch
 from nori_bus.robot.operator.console import Console
 from tests.robot.bench import ramp
 from tests.support.adapters import Script
-from tests.support.bus import JOINTS, eventually, refused
+from tests.support.bus import JOINTS, ROOT, eventually, refused
 from tests.support.commands import nori_bus
 
-ROOT = Path(__file__).parents[2]
 PATIENT = ("--max-age-s=30", "--resume-within-s=120")  # a busy machine must not look like an outage
 
 

@@ -1,9 +1,11 @@
 """Real nodes and clients for tests. The `rig` fixture hands out a Rig."""
 
 import contextlib
+import os
 import socket
 import threading
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from nori_bus.node.policies.settings import PolicySettings
 from nori_bus.node.server import Node
 from nori_bus.wire.addresses import Address
 
+ROOT = Path(__file__).parents[2]
 JOINTS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 
 
@@ -61,9 +64,11 @@ class Rig(contextlib.ExitStack):
         self.callback(node.close)
         return node
 
-    def process(self, *arguments, **options):
-        """A `nori-bus node` child with this rig's keys."""
-        return self.enter_context(NodeProcess(["--keys", self.keys.path, *arguments], **options))
+    def process(self, *arguments, env=os.environ, cwd=None):
+        """A `nori-bus node` child with this rig's keys. It finds adapters in `cwd`, or else in the checkout."""
+        if cwd is None:  # a node looks in its working folder last, and draccus installs a package named `tests` too
+            env = {**env, "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), env.get("PYTHONPATH")]))}
+        return self.enter_context(NodeProcess(["--keys", self.keys.path, *arguments], env=env, cwd=cwd))
 
     def client(self, node, name="arm1", role="robot", *, robots=(), robot=None, ready=True):
         address = node if isinstance(node, str) else node.address

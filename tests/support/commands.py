@@ -9,9 +9,8 @@ import tempfile
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from tests.support.bus import eventually
+from tests.support.bus import ROOT, eventually
 
-ROOT = Path(__file__).parents[2]
 REACH_POLICY = ROOT / "nori_bus/sim/reach.onnx"
 PATIENCE_S = 200
 

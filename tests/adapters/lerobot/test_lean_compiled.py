@@ -13,7 +13,6 @@ from tests.support import checkpoints
 from tests.support.checkpoints.editing import edited_json
 from tests.support.checkpoints.reference import load_lerobot, scene, whole_chunk
 from tests.support.checkpoints.smolvlm import build_smolvlm
-from tests.support.commands import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
@@ -22,7 +21,7 @@ def start(rig, folder, **variables):
     env = {name: value for name, value in os.environ.items() if not name.startswith(("TORCHINDUCTOR", "TORCH_COMPILE"))}
     settings = ["fast=true", "graphs=true", "device=cpu", "chunk_hz=30"]
     arguments = ["--kind=benchmarks.gpu.adapters:TinyPi", f"--model={folder}", *(f"--set={each}" for each in settings)]
-    node = rig.process(*arguments, env=env | {"PYTHONPATH": str(ROOT), "XDG_CACHE_HOME": str(rig.folder), **variables})
+    node = rig.process(*arguments, env=env | {"XDG_CACHE_HOME": str(rig.folder), **variables})
     client = rig.client(node, ready=False)
     client.wait_ready(timeout_s=3000)
     return node, client
