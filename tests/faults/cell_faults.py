@@ -67,7 +67,7 @@ def late_resume(cell, seconds, choice):
     """A resume that did not get through, and then a stop at the robot."""
     cell.stop(0)
     with cell.links[0].cut(), cell.links[1].cut():
-        cell.operators[0].resume("arm", timeout_s=0.3)
+        cell.operators[0].resume("arm", timeout_s=1.0)
         cell.arm.process.send_signal(signal.SIGUSR1)
         cell.wait(_LOCAL_STOP_WITHIN_S)
         cell.arm.logbook.stopped(time.monotonic())

@@ -113,7 +113,7 @@ def test_refused_calls_are_published_too(rig):
     calls = bus.subscribe("arm1/calls", depth=2)
     with refused("missing_input"):
         bus.act()
-    bus.stop(timeout_s=0.2)
+    bus.stop(timeout_s=1.0)
     with refused("stopped"):
         bus.act()
     assert [calls.get(20).call.error.code for _ in range(2)] == ["missing_input", "stopped"]

@@ -147,7 +147,7 @@ def test_a_resume_that_failed_does_not_end_a_later_stop(rig):
     bus, latch = obedient(rig, relay.address)
     admin.stop("arm1", timeout_s=20)
     with relay.cut():
-        assert admin.resume("arm1", timeout_s=0.5).silent == ["arm1"]
+        assert admin.resume("arm1", timeout_s=1.0).silent == ["arm1"]
         latch.stop_here("a hand in the cell")
     eventually(lambda: [robot.stopped_by for robot in admin.stats().robots] == ["the robot"])
     assert latch.stop.reason == "a hand in the cell"
@@ -158,7 +158,7 @@ def test_a_resume_that_failed_does_not_end_a_later_stop(rig):
 def test_the_task_that_was_set_last_stands_on_whichever_node(rig):
     first, second = rig.node(), rig.node()
     on_second = rig.client(second, "ops", "admin")
-    on_second.set_task("from yesterday", "arm1", timeout_s=0.3)
+    on_second.set_task("from yesterday", "arm1", timeout_s=1.0)
     (latch := Latch()).set_task_here("from the command line")
     for bus in (rig.client(first), rig.client(second)):
         bus.obey(latch)

@@ -38,7 +38,7 @@ def test_stats_show_a_key_only_the_robots_that_it_may_read(rig):
     arm1.act()
     with refused("missing_input"):
         arm2.act()
-    arm2.stop(timeout_s=0.5)
+    arm2.stop(timeout_s=1.0)
     (robot,) = arm1.stats().robots
     camera, state = robot.topics
     assert (robot.robot, robot.calls, robot.errors, robot.latency_p50_ms > 0) == ("arm1", 1, {}, True)

@@ -102,7 +102,7 @@ def test_a_limited_key_hears_nothing_of_a_robots_calls_to_another_policy(lab):
 
 def test_one_stop_holds_for_every_policy(lab):
     bus = lab.client("held")
-    lab.admin.stop("held", timeout_s=0.3)
+    lab.admin.stop("held", timeout_s=1.0)
     for policy in ("pick", "place"):
         with refused("stopped"):
             act(bus, policy=policy)

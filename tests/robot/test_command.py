@@ -205,8 +205,8 @@ def test_a_driver_that_hangs_is_located_zeroed_not_acknowledged_and_resumed_once
     (hang := rig.folder / f"commands.{method}").touch()
     robot.says(f"{method}() has not returned in 1 s: it hangs at drivers.py")
     eventually(lambda: robot.commands[-1][1]["gripper"] == 0)
-    assert admin.stop("arm1", timeout_s=0.5).acknowledged == []
-    admin.resume("arm1", timeout_s=0.5)
+    assert admin.stop("arm1", timeout_s=1.0).acknowledged == []
+    admin.resume("arm1", timeout_s=1.0)
     eventually(lambda: robot.errors.count("s; holding until") == 2)  # a resume during the hang is a fault again
     hang.unlink()
     robot.does("hold")

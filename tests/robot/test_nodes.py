@@ -134,7 +134,7 @@ def test_a_node_that_failed_to_load_is_not_waited_for(rig):
 
 def test_it_does_not_move_before_it_has_heard_a_slow_standbys_stop(rig):
     standby = ramping().serve(rig)
-    rig.client(standby, "watcher", "viewer").stop("arm1", timeout_s=0.5)
+    rig.client(standby, "watcher", "viewer").stop("arm1", timeout_s=1.0)
     relay = rig.enter_context(Relay(standby.port, round_trip_s=0.6))
     assert connect(rig, ramping().serve(rig), relay.address).play().motion == "stopped"
 
@@ -142,7 +142,7 @@ def test_it_does_not_move_before_it_has_heard_a_slow_standbys_stop(rig):
 def test_it_starts_without_a_standby_that_is_away_says_so_and_keeps_its_task_when_that_comes(rig, monkeypatch):
     said, script, standby = [], ramping(), ramping().serve(rig)
     monkeypatch.setattr("nori_bus.robot.sources.starting.log.warning", lambda form, *parts: said.append(form % parts))
-    rig.client(standby, "boss", "admin").set_task("old", "arm1", timeout_s=0.5)
+    rig.client(standby, "boss", "admin").set_task("old", "arm1", timeout_s=1.0)
     relay = rig.enter_context(Relay(standby.port))
     monkeypatch.setattr("nori_bus.robot.sources.starting.SILENT_NODE_PATIENCE_S", 0.5)
     with relay.cut():

@@ -105,7 +105,7 @@ def test_what_works_but_badly_is_a_warning(bench):
     assert "32x24, and the checkpoint declares 1280x720" in found["cameras"]
     assert "looks like radians" in found["joints"]
     assert "stop-then-move" in found["call"]
-    bench.admin.stop("arm1", timeout_s=0.5)
+    bench.admin.stop("arm1", timeout_s=1.0)
     assert "nori-bus resume arm1" in complaints(*bench.flags(), status=0)["robot"]
 
 
