@@ -1,6 +1,8 @@
 import logging
 import os
+import sys
 
+import psutil
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -11,6 +13,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    """Gives up an inherited real-time priority. With no time slices, onnxruntime's threads can spin for minutes."""
+    if sys.platform == "linux" and os.sched_getparam(0).sched_priority:
+        for thread in psutil.Process().threads():
+            os.sched_setscheduler(thread.id, os.SCHED_OTHER, os.sched_param(0))
 
 
 @pytest.fixture(autouse=True, scope="session")
