@@ -23,8 +23,7 @@ class Plugins(NamedTuple):
             raise BusError(
                 "bad_setting", f"a {self.term} is not a path: from its folder, give module:Class, as in {meant}"
             )
-        installed = entry_points(group=self.group).names
-        if ":" not in name and name not in installed:
+        if ":" not in name and name not in (installed := entry_points(group=self.group).names):
             known = suggestion(shown := printable(name, 80), installed)
             raise BusError("bad_setting", f"there is no {self.term} {shown}; {known}, or module:Class")
 

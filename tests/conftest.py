@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import sys
@@ -20,6 +21,11 @@ def pytest_configure():
     if sys.platform == "linux" and os.sched_getparam(0).sched_priority:
         for thread in psutil.Process().threads():
             os.sched_setscheduler(thread.id, os.SCHED_OTHER, os.sched_param(0))
+
+
+def pytest_collection_finish():
+    """Every library is imported by now. Searching all that for garbage would pause a test for a second each time."""
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True, scope="session")
