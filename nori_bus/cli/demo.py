@@ -88,7 +88,7 @@ def demo(
     node_settings = ({"model": policy} if kind == "onnx" else {}) | adapter_settings(model, settings)
 
     successes_s = []
-    with handling(interrupt, "SIGTERM"), ExitStack() as stack:  # so that the keys are removed then too
+    with handling(interrupt, "SIGINT", "SIGTERM"), ExitStack() as stack:  # so that the keys are removed then too
         stack.callback(driver.close, release_torque=True)
         driver.connect()
         click.echo(f"Starting a node of kind {printable(kind)}, with temporary keys", err=True)

@@ -134,7 +134,7 @@ def _play(flags: dict[str, Any]) -> None:
     from nori_bus.recording.reader import Recording
     from nori_bus.replay.paced import play
 
-    with handling(interrupt, "SIGTERM"), Progress("playing") as progress:
+    with handling(interrupt, "SIGINT", "SIGTERM"), Progress("playing") as progress:
         recording = Recording(Path(flags["location"]), progress)
         try:
             published = play(

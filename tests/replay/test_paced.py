@@ -1,5 +1,6 @@
 """A recording played onto a live bus."""
 
+import signal
 from itertools import accumulate
 
 import pytest
@@ -9,7 +10,7 @@ from hypothesis import strategies as st
 from nori_bus import BusError
 from nori_bus.replay.paced import Pacer, remapped
 from tests.support.bus import eventually, refused
-from tests.support.commands import Child
+from tests.support.commands import Child, as_background_jobs
 from tests.support.recordings import HEEDFUL, SAMPLE, message, run, stream, write
 
 
@@ -104,6 +105,15 @@ def test_a_loop_of_frames_ends_when_the_robot_comes_to_life(rig, node, heard, bu
         take(heard, 5)
         rig.client(node).publish_state([1, 2])
         assert "arm1 is live" in replay.finish(1)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_a_loop_even_in_a_background_job(heard, bus_flags, number):
+    with as_background_jobs():
+        player = Child("nori-bus", "replay", SAMPLE, "--loop", *bus_flags)
+    with player:
+        player.until(lambda: heard.get(0.1))
+        assert player.stop(number) == 0 and "Stopped" in player.log
 
 
 def test_what_cannot_be_played_is_refused(rig, node, bus_flags):

@@ -11,6 +11,8 @@ import PIL.Image
 import psutil
 import pytest
 
+from tests.support.commands import as_background_jobs
+
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 
 
@@ -73,7 +75,8 @@ def test_the_summary_is_for_people_and_no_process_loads_torch(start):
 @pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_demo_leaves_no_node_and_no_keys(start, number):
-    demo = start("--json", "--episodes=100")
+    with as_background_jobs():
+        demo = start("--json", "--episodes=100")
     node = node_of_running(demo)
     demo.send_signal(number)
     out, err = demo.communicate()

@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from tests.support.bus import ROOT, eventually
@@ -82,6 +82,16 @@ class Child(AbstractContextManager):
             self._last_log = self.log
             self._file.close()
             print(self._last_log)  # pytest shows it if the test fails
+
+
+@contextmanager
+def as_background_jobs():
+    """What starts in the block inherits an ignored SIGINT, as after `&` in a script."""
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def bus_variables(rig, node):
