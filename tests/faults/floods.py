@@ -5,7 +5,9 @@ reads a reply.
 """
 
 import contextlib
+import os
 import random
+import select
 import sys
 import tempfile
 import threading
@@ -22,7 +24,7 @@ from nori_bus import BusError
 from nori_bus.wire import limits
 from tests.faults import gauges, tracer
 from tests.support.bus import Rig
-from tests.support.plain import plain_socket
+from tests.support.plain import plain_socket, send
 
 FLOODER = "flooder"
 MAY_GROW_BY_MB = 1500
@@ -136,13 +138,11 @@ class _Flooder(threading.Thread):
             with contextlib.ExitStack() as stack:
                 options = {"sndhwm": 4, "rcvhwm": 1, "reconnect_ivl": -1, "linger": 0}
                 sock = plain_socket(stack, self._address, self._keys, **options)
-                stack.callback((hang_ups := sock.get_monitor_socket(zmq.EVENT_DISCONNECTED)).close)
-                stack.callback(sock.disable_monitor)
-                self._pour(sock, hang_ups)
+                self._pour(sock, _watch_for_hang_up(stack, sock))
 
-    def _pour(self, sock, hang_ups):
+    def _pour(self, sock, hang_up):
         while not self.is_over.is_set():
-            if hang_ups.poll(0):
+            if hang_up.poll(0):
                 self.cuts += 1
                 return
             if sock.poll(20, zmq.POLLOUT):
@@ -153,6 +153,30 @@ class _Flooder(threading.Thread):
                     self.messages += 1
 
 
+def _watch_for_hang_up(stack, sock):
+    """It asks the kernel, since libzmq tells of no hang-up while replies lie unread."""
+    send(sock, "describe")
+    descriptor = os.dup(sock.recv_multipart(copy=False)[0].get(zmq.SRCFD))  # libzmq may close its own
+    stack.callback(os.close, descriptor)
+    hang_up = select.poll()
+    hang_up.register(descriptor, select.POLLRDHUP)
+    return hang_up
+
+
+@contextlib.contextmanager
+def _running(flooders):
+    for flooder in flooders:
+        flooder.start()
+    try:
+        yield
+        assert all(flooder.is_alive() for flooder in flooders), "a flooder failed"
+    finally:
+        for flooder in flooders:
+            flooder.is_over.set()
+        for flooder in flooders:
+            flooder.join()
+
+
 def start_node(rig):
     """The age limits are wide, since being served late on a busy machine still counts as being served."""
     flags = ("--kind", "tests.faults.tracer:TracerPolicy", "--max-age-s", "20", "--max-skew-s", "20")
@@ -161,9 +185,7 @@ def start_node(rig):
 
 def withstand(rig, node, flood, is_enough, connections=1):
     """Flood until `is_enough(seconds, messages, cuts, served)`, while another robot publishes and asks."""
-    bus, pid = rig.client(node, "arm1"), node.process.pid
-    Path(f"/proc/{pid}/clear_refs").write_text("5")  # starts the peak anew
-    before_mb = gauges.Holdings.of(pid).memory_mb
+    pid = node.process.pid
     flooders = [_Flooder(rig, node.address, flood) for _ in range(connections)]
 
     def totals():
@@ -171,25 +193,19 @@ def withstand(rig, node, flood, is_enough, connections=1):
 
     served = refused = 0
     longest_gap_s = 0.0
-    started_s = served_s = time.monotonic()
-    for flooder in flooders:
-        flooder.start()
-    try:
-        while _peak_mb(pid) < _GIVE_UP_AT_MB:
-            if is_enough(time.monotonic() - started_s, *totals(), served):
-                break
-            is_served = _is_served(bus, served)
-            served, refused = served + is_served, refused + (not is_served)
-            longest_gap_s = max(longest_gap_s, time.monotonic() - served_s)
-            served_s = time.monotonic() if is_served else served_s
-            time.sleep(0.05)
-    finally:
-        for flooder in flooders:
-            flooder.is_over.set()
-            flooder.join()
-    peak_mb = _peak_mb(pid)
-    assert any(_is_served(bus, served) for _ in range(10)), "the node did not recover"
-    bus.close()
+    with rig.client(node, "arm1") as bus:  # the next flood needs the name, however this one ends
+        Path(f"/proc/{pid}/clear_refs").write_text("5")  # starts the peak anew
+        before_mb = gauges.Holdings.of(pid).memory_mb
+        started_s = served_s = time.monotonic()
+        with _running(flooders):
+            while _peak_mb(pid) < _GIVE_UP_AT_MB and not is_enough(time.monotonic() - started_s, *totals(), served):
+                is_served = _is_served(bus, served)
+                served, refused = served + is_served, refused + (not is_served)
+                longest_gap_s = max(longest_gap_s, time.monotonic() - served_s)
+                served_s = time.monotonic() if is_served else served_s
+                time.sleep(0.05)
+        peak_mb = _peak_mb(pid)
+        assert any(_is_served(bus, served) for _ in range(10)), "the node did not recover"
     after_mb, log = gauges.Holdings.of(pid).memory_mb, "\n".join(node.log)
     return Outcome(*totals(), before_mb, peak_mb, after_mb, served, refused, longest_gap_s, log)
 

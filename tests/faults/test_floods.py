@@ -1,5 +1,7 @@
 """A moment of each flood, on one node."""
 
+import time
+
 import pytest
 
 from tests.faults import floods
@@ -37,3 +39,13 @@ def test_memory_stays_bounded_and_another_robot_is_served(rig_and_node, flood):
     assert outcome.peak_mb - outcome.before_mb < floods.MAY_GROW_BY_MB
     assert outcome.refused == 0
     assert "Traceback" not in outcome.log
+
+
+def test_a_flood_goes_on_after_a_hang_up_that_follows_unread_replies(rig_and_node):
+    def unhurried():
+        for frames in floods.oversized():
+            time.sleep(0.1)  # for the reply to the one before to come back
+            yield frames
+
+    outcome = floods.withstand(*rig_and_node, unhurried, lambda elapsed_s, _, cuts, __: cuts >= 2 or elapsed_s > 60)
+    assert outcome.cuts >= 2
