@@ -34,7 +34,6 @@ from nori_bus.wire.images import JPEG_QUALITY, Encoding, Image, ImageLike, shrun
 from nori_bus.wire.limits import MAX_TIMEOUT_S
 from nori_bus.wire.meta import Meta
 
-_FLUSH_AT_CLOSE_S = 0.5
 _REACH_S = 5.0
 
 
@@ -72,7 +71,7 @@ class Client:
         self._close = weakref.finalize(self, _shut_down, self._link, self._publisher, self._caller, os.getpid())
 
     def close(self) -> None:
-        """Send what is still waiting, briefly, and hang up. It also runs at exit."""
+        """Wait briefly until the node has all that was published, and hang up. It also runs at exit."""
         self._close()
 
     def __enter__(self) -> "Client":
@@ -374,7 +373,7 @@ def _follow_round_trip(control: Control, route: Route, now_s: float) -> None:
 def _shut_down(link: Link, publisher: Publisher, caller: Caller, owner_pid: int) -> None:
     if os.getpid() != owner_pid:
         return  # a forked child has none of the threads, and the sockets are its parent's
-    link.wait_for(lambda: publisher.is_drained() or publisher.failure, _FLUSH_AT_CLOSE_S)
+    publisher.finish(link)
     calls_have_ended = caller.close()
     if link.close() and calls_have_ended:  # with a socket still open, `term` would wait for ever
         link.destination.context.term()

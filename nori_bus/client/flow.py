@@ -21,10 +21,14 @@ _HEAD_START_S = 0.02  # of the ping that ends a pause, on every robot's frames
 _PING_EVERY_S = 0.2
 _NEARLY_EMPTY_BYTES = 2**13
 
+# nothing: none of ours was in flight, but another robot's may have been
+_After = Literal["pause", "nothing", "everything"]
+
 
 class _Ping(NamedTuple):
     sent_s: float
-    after: Literal["pause", "nothing"]  # nothing: none of ours was in flight, but another robot's may have been
+    after: _After
+    sent_messages: int  # before it; the node reads a connection in order, so its answer confirms them
 
 
 class Flow:
@@ -37,6 +41,12 @@ class Flow:
         self._pings: deque[_Ping] = deque()
         self._sent_s = self._pinged_s = self._doubted_s = self._resume_s = -math.inf
         self._ping_at_s = math.inf
+        self._sent_messages = self._confirmed_messages = 0
+
+    @property
+    def is_confirmed(self) -> bool:
+        """Whether the node is known to have read all that was sent."""
+        return self._confirmed_messages == self._sent_messages
 
     def take(self, now_s: float, offset_s: float) -> list[Message | Ping]:
         """What to send now, in this order. `offset_s` is how far the node's clock is ahead."""
@@ -55,8 +65,14 @@ class Flow:
             self._pinged_s, pings = now_s, [self._ping(now_s, "nothing")]
         if messages := outbox.take():
             self._sent_s = now_s
+            self._sent_messages += len(messages)
             self._awaited_s.extend(now_s for message in messages if message.ack)
         return [*pings, *messages]
+
+    def ask_to_confirm(self, now_s: float) -> list[Ping]:
+        """What to send for `is_confirmed` to come true. Most small messages ask for no acknowledgement."""
+        asked_messages = self._pings[-1].sent_messages if self._pings else self._confirmed_messages
+        return [self._ping(now_s, "everything")] if asked_messages < self._sent_messages else []
 
     def due_s(self, now_s: float) -> float:
         """In a pause, when to call `take` again. Otherwise infinity."""
@@ -73,6 +89,7 @@ class Flow:
         if not self._pings:
             return
         ping = self._pings.popleft()
+        self._confirmed_messages = ping.sent_messages
         round_trip_s = now_s - ping.sent_s
         has_kept_its_distance = abs(round_trip_s - self._took_s) < _PAUSE_S / 2
         if round_trip_s < self.window.round_trip_s or (ping.after == "pause" and has_kept_its_distance):
@@ -80,8 +97,8 @@ class Flow:
         if ping.after == "nothing":
             self._doubted_s = now_s if round_trip_s > self.window.wanted_s else -math.inf
 
-    def _ping(self, now_s: float, after: Literal["pause", "nothing"]) -> Ping:
-        self._pings.append(_Ping(now_s, after))
+    def _ping(self, now_s: float, after: _After) -> Ping:
+        self._pings.append(_Ping(now_s, after, self._sent_messages))
         return Ping()
 
     def _pause_until_s(self, now_s: float, offset_s: float) -> float:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from nori_bus.client.connection import MAX_QUEUED_MESSAGES
 from nori_bus.client.control import Control
 from nori_bus.client.flow import Flow
-from nori_bus.client.link import Channel
+from nori_bus.client.link import Channel, Link
 from nori_bus.errors import BusError, listing, printable
 from nori_bus.process.throttle import Throttle
 from nori_bus.wire import codec, topics
@@ -28,6 +28,7 @@ _SILENT_AFTER_S = 0.25
 _ACK_PATIENCE_S = 5.0
 _SLOWEST_BYTES_PER_S = 50_000
 _WARNING_INTERVAL_S = 5.0
+_FINISH_WITHIN_S = 2.0  # and what the route allows
 
 
 class Publisher(Channel):
@@ -42,7 +43,7 @@ class Publisher(Channel):
         self._marks: dict[str, int] = {}
         self._marked_s: dict[str, float] = {}
         self._progress_s = 0.0
-        self._warned_of_depth = False
+        self._warned_of_depth = self._is_finishing = False
         self._warnings = Throttle(_WARNING_INTERVAL_S)
 
     def put(self, topic: str, captured_s: float | None, **content: Any) -> int:
@@ -80,6 +81,21 @@ class Publisher(Channel):
         with self._lock:
             return not self._outbox
 
+    def finish(self, link: Link) -> None:
+        """Wait until the node has read everything: libzmq there drops what is unread when a connection is reset."""
+        if self.failure:
+            return
+        self._is_finishing = True
+        link.wake()
+        within_s = _FINISH_WITHIN_S + link.destination.route.connecting_s
+        link.wait_for(lambda: self._is_delivered() or self.failure, within_s)
+        if not self._is_delivered():
+            log.warning("the node did not confirm the last topic messages, so they may be lost")
+
+    def _is_delivered(self) -> bool:
+        with self._lock:
+            return not self._outbox and (not (flow := self._flow) or flow.is_confirmed)
+
     def on_up(self, now_s: float) -> None:
         self._flow, self._warned_of_depth = None, False
         with self._lock:
@@ -97,6 +113,8 @@ class Publisher(Channel):
             if not self._outbox.awaited_acks:
                 self._progress_s = now_s
             messages, self.due_s = self._flow.take(now_s, offset_s), self._flow.due_s(now_s)
+            if self._is_finishing and not self._outbox:
+                messages += self._flow.ask_to_confirm(now_s)
         for message in messages:
             self.send(replace(message, offset_s=offset_s) if isinstance(message, Message) else message)
         if unsent and not self._warned_of_depth:

@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from nori_bus import Client
+from nori_bus.wire.addresses import Address
 from tests.support import plain
 from tests.support.adapters import Script
 from tests.support.bus import eventually, free_port, refused, solid
@@ -184,6 +185,37 @@ def test_close_ends_calls_and_subscriptions_and_frees_everything(rig):
     with refused("closed"):
         bus.publish_state([0])
     eventually(lambda: psutil.Process().num_fds() <= descriptors)
+
+
+@pytest.mark.parametrize(("round_trip_s", "paused_s"), [(0, 0), (0, 0.3), (0.6, 0)])
+def test_closing_right_after_a_burst_loses_none_of_it(rig, caplog, round_trip_s, paused_s):
+    node = rig.process("--kind", "fake")
+    heard = rig.client(node, "ops", "viewer").subscribe("arm1/count", depth=1000)
+    relay = Relay(Address.parse(node.address).port, round_trip_s=round_trip_s)
+    bus = rig.client(rig.enter_context(relay).address if round_trip_s else node)
+    bus.publish("count", 0)
+    assert heard.get(20).data == 0
+    if paused_s:
+        node.process.send_signal(signal.SIGSTOP)
+        threading.Timer(paused_s, node.process.send_signal, [signal.SIGCONT]).start()
+    for number in range(1, 200):
+        bus.publish("count", number)
+    bus.close()
+    assert [heard.get(20).data for _ in range(1, 200)] == [*range(1, 200)]
+    assert "may be lost" not in caplog.text
+
+
+def test_closing_says_so_when_the_node_may_not_have_the_last_messages(rig, caplog):
+    node = rig.node()
+    heard = rig.client(node, "ops", "viewer").subscribe("arm1/count")
+    relay = rig.enter_context(Relay(node.port))
+    bus = rig.client(relay.address)
+    bus.publish("count", 0)
+    heard.get(20)
+    relay.pause()
+    bus.publish("count", 1)
+    bus.close()
+    assert "may be lost" in caplog.text
 
 
 NEVER_CLOSES = """

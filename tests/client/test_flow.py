@@ -105,3 +105,17 @@ def test_a_large_frame_now_and_then_is_never_held_for_a_pause():
         assert frame.captured_s == now_s and pings in ([], [Ping()])
         flow.note_pong(now_s + 0.001)
         flow.note_ack(now_s + 0.05)
+
+
+def test_only_the_answer_to_a_ping_behind_the_last_message_confirms_it():
+    outbox = Outbox(0)
+    flow = Flow(outbox, 0.001)
+    assert flow.is_confirmed and flow.ask_to_confirm(0.0) == []
+    for seq in (1, 2):
+        outbox.put(Message(topic="a/count", sender="", seq=seq, captured_s=0.0, data=seq), 100)
+        assert len(flow.take(0.0, 0.0)) == 1
+        assert flow.ask_to_confirm(0.0) == [Ping()] and flow.ask_to_confirm(0.0) == []
+    flow.note_pong(0.001)
+    assert not flow.is_confirmed
+    flow.note_pong(0.001)
+    assert flow.is_confirmed and flow.ask_to_confirm(0.001) == []
