@@ -20,6 +20,13 @@ class AnswerTimes:
         self._last |= {source: (answer, came_after_s) for source, answer in news.items()}
         self.has_news = bool(news)
 
+    def drop_backlog(self) -> None:
+        """LeKiwi's answers carry no time, and trickle out of several queues. A new connection has none that are old."""
+        for part in self._parts:
+            if sock := getattr(part, "zmq_observation_socket", None):
+                sock.disconnect(endpoint := sock.last_endpoint.decode())
+                sock.connect(endpoint)
+
     @property
     def oldest(self) -> tuple[float, str] | None:
         """When the longest silent source answered, and its name. None for a robot that keeps no answers."""

@@ -154,8 +154,9 @@ class LeRobotDriver(Driver):
     def _catch_up(self) -> None:
         """What came while nobody was reading may be as old as the gap. So wait a moment for a newer answer."""
         gap_began_s, until_s = self._read_s, time.monotonic() + _LONGEST_TICK_S
+        self._answers.drop_backlog()
         self._read(gap_began_s)
-        while self._answers.has_news and self._read_s < until_s:  # a backlog comes out of TCP's buffers bit by bit
+        while self._answers.has_news and self._read_s < until_s:  # a bus may give up its backlog bit by bit
             time.sleep(0.005)
             self._read(gap_began_s)
         drained_s = self._read_s

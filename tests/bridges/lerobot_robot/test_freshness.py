@@ -21,21 +21,24 @@ from lerobot.cameras.opencv import OpenCVCamera, OpenCVCameraConfig
 from nori_bridges.lerobot_robot.answers import AnswerTimes
 from nori_bridges.lerobot_robot.cameras import Frames
 from nori_bus.robot.driver import build_driver
+from nori_bus.wire.addresses import Address
 from tests.support.bus import eventually, refused, solid
+from tests.support.relay import Relay
 
 JPEG = cv2.imencode(".jpg", solid((255, 0, 0)))[1].tobytes()  # OpenCV gives these three values back in this order
 
 
 @pytest.fixture
-def lekiwi(tmp_path):
-    """A connected driver, and a function that has its host send once. One camera is declared as BGR."""
+def lekiwi(rig, tmp_path):
+    """A connected driver, a function that has its host send once, and their link. One camera is declared as BGR."""
     context = zmq.Context()
     commands, observations = context.socket(zmq.PULL), context.socket(zmq.PUSH)
     ports = [sock.bind_to_random_port("tcp://127.0.0.1") for sock in (commands, observations)]
+    link = rig.enter_context(Relay(ports[1]))
     camera = "type: opencv, index_or_path: 0, width: 32, height: 24, fps: 30"
     flags = [
         *("--robot.type=lekiwi_client", "--robot.remote_ip=127.0.0.1", f"--robot.calibration_dir={tmp_path}"),
-        *(f"--robot.port_zmq_cmd={ports[0]}", f"--robot.port_zmq_observations={ports[1]}"),
+        *(f"--robot.port_zmq_cmd={ports[0]}", f"--robot.port_zmq_observations={Address.parse(link.address).port}"),
         f"--robot.cameras={{front: {{{camera}}}, wrist: {{{camera}, color_mode: bgr}}}}",
     ]
 
@@ -48,13 +51,13 @@ def lekiwi(tmp_path):
         connecting = pool.submit(driver.connect)
         eventually(lambda: send() or connecting.done())
         connecting.result()
-    yield driver, send
+    yield driver, send, link
     driver.close(release_torque=True)
     context.destroy(linger=0)
 
 
 def test_a_silent_lekiwi_gives_no_frame_twice_then_fails_and_recovers(lekiwi):
-    driver, send = lekiwi
+    driver, send, _ = lekiwi
     reading = eventually(lambda: send() or ((seen := driver.observe()).images and seen))
     assert [reading.images[name][0, 0].argmax() for name in ("front", "wrist")] == [0, 2]
     time.sleep(0.1)
@@ -71,12 +74,24 @@ def test_a_silent_lekiwi_gives_no_frame_twice_then_fails_and_recovers(lekiwi):
 
 @pytest.mark.parametrize("backlog", [1, 6])
 def test_a_message_that_waited_while_nobody_read_is_not_new(lekiwi, backlog):
-    driver, send = lekiwi
+    driver, send, _ = lekiwi
     for _ in range(backlog):
         send()
     time.sleep(0.6)
     with refused("stale_input"):
         driver.observe()
+
+
+def test_a_backlog_that_comes_late_is_not_new_and_what_follows_it_is(lekiwi):
+    driver, send, link = lekiwi
+    link.pause()
+    send()
+    time.sleep(0.6)
+    threading.Timer(0.12, link.flow).start()
+    with refused("stale_input"):
+        driver.observe()
+    sent_after_s = time.monotonic()
+    assert eventually(lambda: send() or driver.observe()).state_captured_s >= sent_after_s
 
 
 def test_an_earthrover_whose_cameras_then_telemetry_fail(tmp_path):
