@@ -191,8 +191,8 @@ def test_close_ends_calls_and_subscriptions_and_frees_everything(rig):
 def test_closing_right_after_a_burst_loses_none_of_it(rig, caplog, round_trip_s, paused_s):
     node = rig.process("--kind", "fake")
     heard = rig.client(node, "ops", "viewer").subscribe("arm1/count", depth=1000)
-    relay = Relay(Address.parse(node.address).port, round_trip_s=round_trip_s)
-    bus = rig.client(rig.enter_context(relay).address if round_trip_s else node)
+    relay = rig.enter_context(Relay(Address.parse(node.address).port, round_trip_s=round_trip_s))
+    bus = rig.client(relay.address if round_trip_s else node)
     bus.publish("count", 0)
     assert heard.get(20).data == 0
     if paused_s:
