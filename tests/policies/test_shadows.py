@@ -21,7 +21,7 @@ def test_a_shadow_gets_the_same_inputs_and_seed_skips_while_busy_and_is_compared
     lab.save("next", [1.5, 3], meta=swapped, diary=diary, acts_after=gate)
     lab.declare(pick={"camera": {"wrist": "cam0"}}, next={"shadow_of": "pick", "camera": {"wrist": "cam0"}})
     bus = lab.serve().client()
-    with lab.admin.subscribe("arm1/shadow") as topic:
+    with lab.admin.subscribe("arm1/shadow", depth=3) as topic:
         bus.publish_image("cam0", solid())
         chunks = [act(bus) for _ in range(3)]
         gate.touch()
